@@ -1,0 +1,48 @@
+use std::fmt;
+use std::time::Duration;
+
+use crate::time::LONGEST;
+
+/// A setting that cannot work. It names the setting, the value and what is allowed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConfigError {
+    setting: &'static str,
+    value: String,
+    allowed: String,
+}
+
+impl ConfigError {
+    /// `allowed` completes the sentence "it must be ...".
+    pub fn new(setting: &'static str, value: impl fmt::Debug, allowed: impl Into<String>) -> Self {
+        Self { setting, value: format!("{value:?}"), allowed: allowed.into() }
+    }
+
+    /// Fails with [`ConfigError::new`] unless `holds`.
+    pub fn ensure(
+        holds: bool,
+        setting: &'static str,
+        value: impl fmt::Debug,
+        allowed: impl Into<String>,
+    ) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::new(setting, value, allowed)) }
+    }
+
+    /// Fails unless `value` is above zero and short enough for the layers' clock arithmetic.
+    pub fn ensure_span(setting: &'static str, value: Duration) -> Result<(), Self> {
+        let holds = !value.is_zero() && value <= LONGEST;
+        Self::ensure(holds, setting, value, "above zero and at most 100 years")
+    }
+
+    /// The name of the setting, as the builder spells it.
+    pub fn setting(&self) -> &'static str {
+        self.setting
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` is {}, but it must be {}", self.setting, self.value, self.allowed)
+    }
+}
+
+impl std::error::Error for ConfigError {}

@@ -1,0 +1,93 @@
+use std::any::Any;
+use std::error::Error as StdError;
+use std::{fmt, iter};
+
+use crate::Rejection;
+
+/// tower's name for any error.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// The error of every `builder` and `outbound` layer: a [`Rejection`], or the inner service's own.
+///
+/// It is flat: however many layers a call went through, one method call gets at the cause.
+#[derive(Debug)]
+pub struct Error(Cause);
+
+#[derive(Debug)]
+enum Cause {
+    Rejected(Rejection),
+    Inner(BoxError),
+}
+
+impl Error {
+    /// Wraps an inner service's error, unless it is one of ours already, boxed or not.
+    #[inline]
+    pub fn new<E: Into<BoxError> + 'static>(error: E) -> Self {
+        // Passing through a stack of our layers must not box the error again at each of them.
+        let mut slot = Some(error);
+        let ours =
+            (&mut slot as &mut dyn Any).downcast_mut::<Option<Self>>().and_then(Option::take);
+        ours.unwrap_or_else(|| slot.expect("only our own errors are taken").into().into())
+    }
+
+    /// The refusal, if one of our layers refused the call.
+    #[inline]
+    pub fn rejection(&self) -> Option<&Rejection> {
+        match &self.0 {
+            Cause::Rejected(rejection) => Some(rejection),
+            Cause::Inner(_) => None,
+        }
+    }
+
+    /// The inner service's own error, or the first error behind it, that is an `E`.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        iter::successors(Some(self.cause()), |&error| error.source())
+            .find_map(|error| error.downcast_ref())
+    }
+
+    /// The inner service's own error, or the boxed [`Rejection`].
+    pub fn into_inner(self) -> BoxError {
+        match self.0 {
+            Cause::Rejected(rejection) => rejection.into(),
+            Cause::Inner(inner) => inner,
+        }
+    }
+
+    fn cause(&self) -> &(dyn StdError + 'static) {
+        match &self.0 {
+            Cause::Rejected(rejection) => rejection,
+            Cause::Inner(inner) => inner.as_ref(),
+        }
+    }
+}
+
+impl From<Rejection> for Error {
+    #[inline]
+    fn from(rejection: Rejection) -> Self {
+        Self(Cause::Rejected(rejection))
+    }
+}
+
+impl From<BoxError> for Error {
+    fn from(error: BoxError) -> Self {
+        match error.downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(other) => match other.downcast::<Rejection>() {
+                Ok(rejection) => Self(Cause::Rejected(*rejection)),
+                Err(inner) => Self(Cause::Inner(inner)),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self.cause(), f)
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self.cause())
+    }
+}

@@ -1,0 +1,88 @@
+//! One shared value per key, such as a circuit or a retry budget per host, within a bound.
+
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
+use crate::KeyId;
+use crate::striped::{Lease, Striped};
+use crate::table::{Bound, KeyTable, Ledger};
+use crate::time::{Clock, Nanos};
+
+/// A value that a [`Registry`] may forget.
+pub trait Weighed {
+    /// How much it would hurt to forget it. Zero means that a new one would do as well.
+    fn weight(&self, now: Nanos) -> u64;
+}
+
+/// A bounded map from keys to shared values.
+///
+/// Most clients talk to one host, so the first key is kept for good and reached without a lock.
+#[derive(Debug)]
+pub struct Registry<T: Weighed> {
+    first: OnceLock<(KeyId, Striped<T>)>,
+    rest: KeyTable<Leases<T>>,
+}
+
+impl<T: Weighed> Registry<T> {
+    /// An empty registry for up to `max_keys` values, which [`Bound::validate`] must accept.
+    pub fn new(max_keys: usize) -> Self {
+        let bound = Bound { max_keys: max_keys.saturating_sub(1).max(1), refuse_newcomers: false };
+        Self { first: OnceLock::new(), rest: KeyTable::new(Leases(PhantomData), bound) }
+    }
+
+    /// The value for `key`, made by `create` if there is none. `create` runs under a lock.
+    #[inline]
+    pub fn get(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> Lease<T> {
+        let (first, value) = self.first.get_or_init(|| (key, Striped::new(create())));
+        if *first == key {
+            return value.lease();
+        }
+        let lease = |_: &_, entry: &mut Option<Lease<T>>, _| {
+            entry.get_or_insert_with(|| Lease::new(create())).clone()
+        };
+        self.rest.update(key, clock.now(), lease).expect("a registry refuses no newcomer")
+    }
+
+    /// The value for `key`, if there is one.
+    pub fn find(&self, key: KeyId, clock: &Clock) -> Option<Lease<T>> {
+        match self.first.get()? {
+            (first, value) if *first == key => Some(value.lease()),
+            _ => self.rest.update(key, clock.now(), |_, entry, _| entry.clone()).flatten(),
+        }
+    }
+
+    /// The value, while there is exactly one.
+    #[inline]
+    pub fn sole(&self) -> Option<(KeyId, &T)> {
+        self.first.get().filter(|_| self.rest.len() == 0).map(|(key, value)| (*key, &**value))
+    }
+
+    /// Every value.
+    pub fn all(&self, clock: &Clock) -> Vec<Lease<T>> {
+        let mut all = Vec::from_iter(self.first.get().map(|(_, value)| value.lease()));
+        self.rest.revise(clock.now(), Leases::clone, |_, _, entry, _| all.extend(entry.clone()));
+        all
+    }
+}
+
+#[derive(Debug)]
+struct Leases<T>(PhantomData<fn() -> T>);
+
+impl<T> Clone for Leases<T> {
+    fn clone(&self) -> Self {
+        Self(PhantomData)
+    }
+}
+
+impl<T: Weighed> Ledger for Leases<T> {
+    type Entry = Option<Lease<T>>;
+
+    fn fresh(&self) -> Self::Entry {
+        None
+    }
+
+    fn weight(&self, entry: &Self::Entry, now: Nanos) -> u64 {
+        // A call in flight is about to write to its value, so that one is never as good as new.
+        entry.as_ref().map_or(0, |value| value.weight(now).max(value.has_clones().into()))
+    }
+}

@@ -1,0 +1,175 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{BoxError, Error};
+
+/// One of the four layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LayerKind {
+    /// `RateLimitLayer`
+    RateLimit,
+    /// `BurstBucketLayer`
+    BurstBucket,
+    /// `CircuitBreakerLayer`
+    CircuitBreaker,
+    /// `JitterRetryLayer`
+    JitterRetry,
+}
+
+impl LayerKind {
+    /// The spelling in logs and metric labels.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::RateLimit => "rate_limit",
+            Self::BurstBucket => "burst_bucket",
+            Self::CircuitBreaker => "circuit_breaker",
+            Self::JitterRetry => "jitter_retry",
+        }
+    }
+}
+
+/// Why a layer refused a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The quota is spent, for longer than the call may wait.
+    OverLimit,
+    /// The waiting line is at `max_waiters`.
+    LineFull,
+    /// The call costs more than the limit could ever admit.
+    CostTooHigh,
+    /// The key table is at `max_keys`, and is set to refuse newcomers.
+    TooManyKeys,
+    /// The limit is per client address, and the server did not supply the peer's.
+    NoPeerAddress,
+    /// The shared store could not decide, and the policy is to refuse.
+    StoreUnavailable,
+    /// The circuit is open, or half-open with every probe taken.
+    CircuitOpen,
+    /// The overall deadline passed during an attempt.
+    DeadlineExceeded,
+}
+
+impl Reason {
+    /// The spelling in logs and metric labels.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::OverLimit => "over_limit",
+            Self::LineFull => "line_full",
+            Self::CostTooHigh => "cost_too_high",
+            Self::TooManyKeys => "too_many_keys",
+            Self::NoPeerAddress => "no_peer_address",
+            Self::StoreUnavailable => "store_unavailable",
+            Self::CircuitOpen => "circuit_open",
+            Self::DeadlineExceeded => "deadline_exceeded",
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OverLimit => "the quota is spent",
+            Self::LineFull => "the waiting line is full",
+            Self::CostTooHigh => "it costs more than the limit can ever admit",
+            Self::TooManyKeys => "the key table is full",
+            Self::NoPeerAddress => "the server did not supply the peer's address",
+            Self::StoreUnavailable => "the shared store could not be asked",
+            Self::CircuitOpen => "the circuit is open",
+            Self::DeadlineExceeded => "the deadline has passed",
+        })
+    }
+}
+
+/// A call that one of our layers refused: which layer, why, and when to come back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    layer: LayerKind,
+    reason: Reason,
+    name: Option<Arc<str>>,
+    retry_after: Option<Duration>,
+    last_status: Option<u16>,
+    grpc: bool,
+}
+
+impl Rejection {
+    /// A refusal by `layer`. Layers make these; tests of an `on_reject` hook may too.
+    #[inline]
+    pub fn new(layer: LayerKind, reason: Reason, retry_after: Option<Duration>) -> Self {
+        Self { layer, reason, name: None, retry_after, last_status: None, grpc: false }
+    }
+
+    /// Finds the refusal in an [`Error`], boxed or not, without consuming it.
+    #[inline]
+    pub fn within<E: 'static>(error: &E) -> Option<&Self> {
+        let error: &dyn Any = error;
+        if let Some(boxed) = error.downcast_ref::<BoxError>() {
+            return boxed.downcast_ref().or_else(|| boxed.downcast_ref::<Error>()?.rejection());
+        }
+        error.downcast_ref().or_else(|| error.downcast_ref::<Error>()?.rejection())
+    }
+
+    /// The layer that refused.
+    pub fn layer(&self) -> LayerKind {
+        self.layer
+    }
+
+    /// The name that its builder was given, or else [`LayerKind::as_str`].
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.layer.as_str())
+    }
+
+    /// Why it refused.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// How long until the same call could pass, if waiting helps and the wait is known.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// The HTTP status of the last response that retry had discarded before this refusal.
+    pub fn last_status(&self) -> Option<u16> {
+        self.last_status
+    }
+
+    /// Whether an `inbound` layer refused a gRPC request, which needs a gRPC answer.
+    pub fn is_grpc(&self) -> bool {
+        self.grpc
+    }
+
+    #[doc(hidden)]
+    pub fn with_last_status(self, last_status: Option<u16>) -> Self {
+        Self { last_status, ..self }
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn with_grpc(self, grpc: bool) -> Self {
+        Self { grpc, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn with_name(self, name: Option<Arc<str>>) -> Self {
+        Self { name, ..self }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} refused the call: {}", self.name().escape_debug(), self.reason)?;
+        if let Some(status) = self.last_status {
+            write!(f, "; the last response had status {status}")?;
+        }
+        if let Some(wait) = self.retry_after {
+            write!(f, "; retry after {wait:.1?}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Rejection {}

@@ -1,0 +1,98 @@
+//! Where a layer's events go: its listeners, `tracing` and `metrics`.
+
+#[cfg(feature = "tracing")]
+mod log;
+#[cfg(feature = "metrics")]
+mod measure;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Event, EventKind, LayerKind, Listener, Reason, Rejection};
+
+/// A level that a layer keeps up to date.
+#[derive(Clone, Copy, Debug)]
+pub enum Gauge {
+    /// Calls in a limiter's line.
+    Waiters,
+    /// Keys in a limiter's tables.
+    Keys,
+    /// Circuits of a breaker that are not closed.
+    OpenCircuits,
+}
+
+/// A layer's name and audience. Builders fill it in; call it only outside locks.
+#[derive(Clone)]
+pub struct Reporter {
+    layer: LayerKind,
+    name: Option<Arc<str>>,
+    listeners: Vec<Arc<dyn Listener>>,
+    #[cfg(feature = "tracing")]
+    log: log::Log,
+    #[cfg(feature = "metrics")]
+    instruments: measure::Instruments,
+}
+
+impl Reporter {
+    /// An unnamed reporter with no listeners.
+    pub fn new(layer: LayerKind) -> Self {
+        Self {
+            layer,
+            name: None,
+            listeners: Vec::new(),
+            #[cfg(feature = "tracing")]
+            log: log::Log::default(),
+            #[cfg(feature = "metrics")]
+            instruments: measure::Instruments::default(),
+        }
+    }
+
+    /// Names the layer in events, rejections, logs and metrics.
+    pub fn set_name(&mut self, name: impl Into<Arc<str>>) {
+        self.name = Some(name.into());
+    }
+
+    /// Adds a listener after those already there.
+    pub fn add_listener(&mut self, listener: impl Listener) {
+        self.listeners.push(Arc::new(listener));
+    }
+
+    /// The layer's name.
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.layer.as_str())
+    }
+
+    /// A refusal by this layer. It is not reported yet.
+    #[inline]
+    pub fn rejection(&self, reason: Reason, retry_after: Option<Duration>) -> Rejection {
+        Rejection::new(self.layer, reason, retry_after).with_name(self.name.clone())
+    }
+
+    /// Tells everyone who listens.
+    #[inline]
+    pub fn report(&self, host: Option<&str>, kind: EventKind<'_>) {
+        let event = Event { layer: self.layer, name: self.name(), host, kind };
+        #[cfg(feature = "tracing")]
+        self.log.write(&event);
+        #[cfg(feature = "metrics")]
+        self.instruments.record(&event);
+        for listener in &self.listeners {
+            listener.on_event(&event);
+        }
+    }
+
+    /// Publishes a level. `value` is called only with the `metrics` feature.
+    #[inline]
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub fn gauge(&self, gauge: Gauge, value: impl FnOnce() -> usize) {
+        #[cfg(feature = "metrics")]
+        self.instruments.set(self.layer, self.name(), gauge, value());
+    }
+}
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reporter").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,122 @@
+//! Per-key state that stays within a bound, whoever chooses the keys.
+
+mod shard;
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+
+use foldhash::SharedSeed;
+use foldhash::quality::SeedableRandomState;
+
+use self::shard::{Room, Shard};
+use crate::sync::{Mutex, Padded};
+use crate::time::Nanos;
+use crate::{ConfigError, KeyId};
+
+/// The most that `max_keys` may be. Shards are laid out up front, at 4 MB for this many keys.
+const MOST_KEYS: usize = 100_000_000;
+
+/// Says what a table holds for each key, and how much it would hurt to forget it.
+///
+/// Each shard has its own copy, so settings and entries change together under one lock.
+pub trait Ledger: Clone {
+    /// The state of one key.
+    type Entry;
+
+    /// The state of a key that the table does not know.
+    fn fresh(&self) -> Self::Entry;
+
+    /// How much the key has used, in any unit. Zero means that it is as good as fresh.
+    fn weight(&self, entry: &Self::Entry, now: Nanos) -> u64;
+}
+
+/// How many keys a table holds, and what it does with one more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bound {
+    /// The most keys to hold.
+    pub max_keys: usize,
+    /// Turn newcomers away when full, instead of dropping keys that have used no more.
+    pub refuse_newcomers: bool,
+}
+
+impl Bound {
+    /// Checks `max_keys`.
+    pub fn validate(self) -> Result<(), ConfigError> {
+        let holds = (1..=MOST_KEYS).contains(&self.max_keys);
+        ConfigError::ensure(holds, "max_keys", self.max_keys, "between 1 and 100,000,000")
+    }
+}
+
+/// A concurrent map that grows with use and cleans itself as keys arrive.
+///
+/// It is split into shards of a few thousand keys, so that no call pays for more than one of them
+/// growing or being swept. Keys are kept as 64-bit fingerprints under a random seed: a newcomer
+/// shares an entry with one of a million others once in 10¹³ times, and cannot aim for it.
+pub struct KeyTable<L: Ledger> {
+    hasher: SeedableRandomState,
+    shards: Box<[Padded<Mutex<Shard<L>>>]>,
+    room: Padded<Room>,
+}
+
+impl<L: Ledger> KeyTable<L> {
+    /// An empty table. `bound` must be [valid](Bound::validate).
+    pub fn new(ledger: L, bound: Bound) -> Self {
+        // std draws its keys from the operating system; foldhash alone would not.
+        let seed = RandomState::new().hash_one(0);
+        let shards = bound.max_keys.div_ceil(shard::USUAL_KEYS);
+        Self {
+            hasher: SeedableRandomState::with_seed(seed, SharedSeed::global_random()),
+            shards: (0..shards).map(|_| Padded(Mutex::new(Shard::new(ledger.clone())))).collect(),
+            room: Padded(Room::new(bound)),
+        }
+    }
+
+    /// Runs `visit` on the key's entry under its lock, and keeps a new entry if it gained weight.
+    ///
+    /// `visit` also gets the time, which never steps back however callers race to the lock.
+    /// Returns `None` only for a newcomer that the [`Bound`] refuses.
+    #[inline]
+    pub fn update<T>(
+        &self,
+        key: KeyId,
+        now: Nanos,
+        visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
+    ) -> Option<T> {
+        let fingerprint = self.hasher.hash_one(key);
+        // hashbrown uses the lowest bits and the top seven; the shard comes from those between.
+        let middle = u64::from((fingerprint >> 24) as u32);
+        let index = (middle * self.shards.len() as u64) >> 32;
+        self.shards[index as usize].0.lock().update(fingerprint, now, &self.room.0, visit)
+    }
+
+    /// Visits every entry, one shard at a time, after which each shard's ledger is `next`'s result.
+    pub fn revise(
+        &self,
+        now: Nanos,
+        next: impl Fn(&L) -> L,
+        mut visit: impl FnMut(&L, &L, &mut L::Entry, Nanos),
+    ) {
+        for shard in &self.shards {
+            shard.0.lock().revise(now, &next, &mut visit);
+        }
+    }
+
+    /// Drops every key that is as good as fresh. Arrivals do this too; it only makes `len` exact.
+    pub fn sweep(&self, now: Nanos) {
+        for shard in &self.shards {
+            shard.0.lock().sweep(now, &self.room.0, None);
+        }
+    }
+
+    /// The keys held, some of which may have refilled since their shard was last swept.
+    #[expect(clippy::len_without_is_empty, reason = "a statistic, not a collection's length")]
+    pub fn len(&self) -> usize {
+        self.room.0.taken()
+    }
+}
+
+impl<L: Ledger> fmt::Debug for KeyTable<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyTable").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,197 @@
+//! One lock's worth of the table, and the choice of whom to forget.
+
+use hashbrown::HashTable;
+
+use super::{Bound, Ledger};
+use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use crate::time::{Nanos, SECOND};
+
+/// What hashbrown fits in 4,096 buckets. One more key would double the shard's memory.
+const MOST_KEYS: usize = 3_584;
+
+/// A full table's mean, five standard deviations below [`MOST_KEYS`].
+pub(super) const USUAL_KEYS: usize = 3_300;
+
+/// A sweep frees one part in this many, so its cost per newcomer is constant.
+const BATCH: usize = 16;
+
+/// Seats for newcomers that found the shard full of keys which have used more than they have.
+const PORCH: usize = 16;
+
+/// How often a shard that is receiving new keys drops its refilled ones.
+const SWEEP_EVERY: Nanos = SECOND;
+
+/// The count of keys over all shards.
+pub(super) struct Room {
+    bound: Bound,
+    taken: AtomicUsize,
+}
+
+impl Room {
+    pub(super) fn new(bound: Bound) -> Self {
+        Self { bound, taken: AtomicUsize::new(0) }
+    }
+
+    pub(super) fn taken(&self) -> usize {
+        self.taken.load(Relaxed)
+    }
+
+    fn take(&self) -> bool {
+        let one_more = |taken| (taken < self.bound.max_keys).then_some(taken + 1);
+        self.taken.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+    }
+}
+
+type Slot<L> = (u64, <L as Ledger>::Entry);
+
+/// Laid out in this order so that a hit touches as few cache lines as it can.
+#[repr(C)]
+pub(super) struct Shard<L: Ledger> {
+    latest: Nanos,
+    entries: HashTable<Slot<L>>,
+    ledger: L,
+    /// Without it, a newcomer who may displace nobody would be forgotten at once, so unlimited.
+    porch: Vec<Slot<L>>,
+    sweep_due: Nanos,
+    /// Newcomers to go before sweeping again, after a sweep that freed too little to pay its way.
+    hold_off: usize,
+}
+
+impl<L: Ledger> Shard<L> {
+    pub(super) fn new(ledger: L) -> Self {
+        let (entries, porch) = (HashTable::new(), Vec::new());
+        Self { latest: 0, entries, ledger, porch, sweep_due: 0, hold_off: 0 }
+    }
+
+    #[inline]
+    pub(super) fn update<T>(
+        &mut self,
+        fingerprint: u64,
+        now: Nanos,
+        room: &Room,
+        visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
+    ) -> Option<T> {
+        let now = self.advance(now);
+        match self.entries.find_mut(fingerprint, |slot| slot.0 == fingerprint) {
+            Some(slot) => Some(visit(&self.ledger, &mut slot.1, now)),
+            None => self.update_newcomer(fingerprint, now, room, visit),
+        }
+    }
+
+    #[inline(never)]
+    fn update_newcomer<T>(
+        &mut self,
+        fingerprint: u64,
+        now: Nanos,
+        room: &Room,
+        visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
+    ) -> Option<T> {
+        if let Some(slot) = self.porch.iter_mut().find(|slot| slot.0 == fingerprint) {
+            return Some(visit(&self.ledger, &mut slot.1, now));
+        }
+        if room.bound.refuse_newcomers {
+            self.make_room(now, room, None);
+            if self.is_full(room) {
+                return None;
+            }
+        }
+        let mut entry = self.ledger.fresh();
+        let result = visit(&self.ledger, &mut entry, now);
+        let weight = self.ledger.weight(&entry, now);
+        if weight > 0 {
+            if !room.bound.refuse_newcomers {
+                self.make_room(now, room, Some(weight));
+            }
+            self.seat((fingerprint, entry), now, room);
+        }
+        Some(result)
+    }
+
+    pub(super) fn revise(
+        &mut self,
+        now: Nanos,
+        next: &impl Fn(&L) -> L,
+        visit: &mut impl FnMut(&L, &L, &mut L::Entry, Nanos),
+    ) {
+        let now = self.advance(now);
+        let next = next(&self.ledger);
+        for (_, entry) in self.entries.iter_mut().chain(&mut self.porch) {
+            visit(&self.ledger, &next, entry, now);
+        }
+        self.ledger = next;
+    }
+
+    #[inline]
+    fn advance(&mut self, now: Nanos) -> Nanos {
+        self.latest = self.latest.max(now);
+        self.latest
+    }
+
+    fn is_full(&self, room: &Room) -> bool {
+        self.entries.len() >= MOST_KEYS || room.taken() >= room.bound.max_keys
+    }
+
+    fn make_room(&mut self, now: Nanos, room: &Room, newcomer: Option<u64>) {
+        let full = self.is_full(room);
+        let about_to_grow = self.entries.len() == self.entries.capacity();
+        self.hold_off = self.hold_off.saturating_sub(1);
+        let pressed = if full { self.hold_off == 0 } else { about_to_grow };
+        if !pressed && now < self.sweep_due {
+            return;
+        }
+        let batch = self.entries.len().div_ceil(BATCH);
+        let fruitless = self.sweep(now, room, newcomer.filter(|_| full)) * 2 < batch;
+        self.hold_off = if full && fruitless { batch } else { 0 };
+        if fruitless && about_to_grow && !full {
+            self.entries.reserve(batch, |slot| slot.0);
+        }
+    }
+
+    /// Drops refilled keys and, for a `newcomer`, a batch of the lightest that weigh no more.
+    /// Returns how many went.
+    pub(super) fn sweep(&mut self, now: Nanos, room: &Room, newcomer: Option<u64>) -> usize {
+        let now = self.advance(now);
+        let (before, capacity) = (self.entries.len(), self.entries.capacity());
+        let batch = before.div_ceil(BATCH);
+
+        // Rebuilt, not pruned in place: hashbrown's tombstones would make it grow under churn.
+        let mut kept = Vec::with_capacity(before);
+        let weighed = self.entries.drain().map(|slot| (self.ledger.weight(&slot.1, now), slot));
+        kept.extend(weighed.filter(|(weight, _)| *weight > 0));
+
+        let wanted = batch.saturating_sub(before - kept.len());
+        if let Some(newcomer) = newcomer.filter(|_| wanted > 0) {
+            kept.select_nth_unstable_by_key(wanted - 1, |(weight, _)| *weight);
+            kept.extract_if(..wanted, |(weight, _)| *weight <= newcomer).for_each(drop);
+        }
+
+        let freed = before - kept.len();
+        room.taken.fetch_sub(freed, Relaxed);
+        self.sweep_due = now + SWEEP_EVERY;
+
+        if kept.len() * 4 < capacity {
+            self.entries = HashTable::with_capacity(kept.len() * 2);
+        }
+        for (_, slot) in kept {
+            self.entries.insert_unique(slot.0, slot, |slot| slot.0);
+        }
+        for slot in std::mem::take(&mut self.porch) {
+            if self.ledger.weight(&slot.1, now) > 0 {
+                self.seat(slot, now, room);
+            }
+        }
+        freed
+    }
+
+    fn seat(&mut self, slot: Slot<L>, now: Nanos, room: &Room) {
+        if self.entries.len() < MOST_KEYS && room.take() {
+            self.entries.insert_unique(slot.0, slot, |slot| slot.0);
+        } else if self.porch.len() < PORCH {
+            self.porch.push(slot);
+        } else if let Some(lightest) =
+            self.porch.iter_mut().min_by_key(|seated| self.ledger.weight(&seated.1, now))
+        {
+            *lightest = slot;
+        }
+    }
+}

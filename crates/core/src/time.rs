@@ -1,0 +1,47 @@
+//! Time as the algorithms see it: whole nanoseconds since a layer was built.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A moment on a [`Clock`], or the distance between two. It lasts 584 years.
+pub type Nanos = u64;
+
+/// The resolution of tokio's timer, which rounds every deadline up to it.
+pub const TICK: Nanos = 1_000_000;
+
+/// One second.
+pub const SECOND: Nanos = 1_000_000_000;
+
+/// The longest duration that a setting may have, so that sums of a few cannot overflow [`Nanos`].
+pub const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+/// Converts a duration, saturating.
+#[inline]
+pub fn nanos(duration: Duration) -> Nanos {
+    duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_nanos().into())
+}
+
+/// tokio's clock, counted from the moment that this was made.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    origin: Instant,
+}
+
+impl Clock {
+    /// A clock that reads zero now.
+    pub fn start() -> Self {
+        Self { origin: Instant::now() }
+    }
+
+    /// The current time.
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        nanos(Instant::now().saturating_duration_since(self.origin))
+    }
+
+    /// The deadline to give a timer that should fire at `moment`.
+    pub fn instant(&self, moment: Nanos) -> Instant {
+        self.origin + Duration::from_nanos(moment).min(LONGEST)
+    }
+}

@@ -1,0 +1,1 @@
+//! Retries with jittered backoff and a budget, as a tower layer.

@@ -1,0 +1,1 @@
+//! Admission, the waiting line and the store interface of tower-weir's limiters.

@@ -1,0 +1,1 @@
+//! A tower layer that never admits more than N calls in any period.

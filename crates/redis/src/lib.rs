@@ -1,0 +1,1 @@
+//! One tower-weir quota across a fleet, on Redis or Valkey.

@@ -1,0 +1,10 @@
+//! Rate limit, token bucket, circuit breaker and retry layers for tower, axum, hyper and tonic.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+pub use tower_weir_core::{
+    Backpressure, BoxError, CircuitState, ConfigError, Custom, Error, Event, EventKind, GiveUp,
+    LayerKind, Listener, OnReject, Plain, Quota, Rate, Reason, Rejection, RetryCause, Standard,
+};
+#[cfg(feature = "http")]
+pub use tower_weir_http::{Inbound, Outbound, RequestHead, ResponseHead};
