@@ -4,6 +4,8 @@
 
 mod head;
 mod mode;
+mod paced;
 
 pub use head::{RequestHead, ResponseHead};
 pub use mode::{Inbound, Outbound};
+pub use paced::Paced;
