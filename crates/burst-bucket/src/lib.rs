@@ -1,1 +1,6 @@
 //! A token bucket as a tower layer.
+
+mod bucket;
+
+#[doc(hidden)]
+pub use bucket::Bucket;

@@ -1,0 +1,175 @@
+//! A sliding window over a short log of calls.
+//!
+//! Up to 17 moments are kept exactly. Beyond that, two that fall in the same sixteenth of a period
+//! are merged into the later one, so a call is remembered for too long by less than a sixteenth,
+//! and never for too short.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tower_weir_core::time::{Nanos, nanos};
+use tower_weir_core::{ConfigError, Quota, Rate};
+use tower_weir_limiter::algorithm::{Algorithm, Shape, Stamp};
+
+const SLICES: u64 = 16;
+
+/// A period touches at most this many slices, so of one entry more, two always share a slice.
+const MOST_ENTRIES: usize = SLICES as usize + 1;
+
+/// The arithmetic of `RateLimitLayer::inbound`, for stores to test against.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub(crate) count: u32,
+    pub(crate) period: Nanos,
+    slice: Nanos,
+}
+
+/// Recent calls, oldest first. A key that has called once, as in a flood, needs no allocation.
+#[derive(Clone, Debug, Default)]
+pub struct Log(SmallVec<[Entry; 1]>);
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    at: Nanos,
+    units: u64,
+}
+
+impl Log {
+    /// When the latest call that is still remembered left.
+    #[inline]
+    pub(crate) fn latest(&self) -> Option<Nanos> {
+        self.0.last().map(|entry| entry.at)
+    }
+}
+
+impl Window {
+    #[inline]
+    fn expired(&self, log: &Log, now: Nanos) -> usize {
+        log.0.iter().take_while(|entry| now - entry.at >= self.period).count()
+    }
+
+    #[inline]
+    fn live<'a>(&self, log: &'a Log, now: Nanos) -> &'a [Entry] {
+        &log.0[self.expired(log, now)..]
+    }
+
+    #[inline]
+    fn forget_expired(&self, log: &mut Log, now: Nanos) {
+        let expired = self.expired(log, now);
+        if expired > 0 {
+            log.0.drain(..expired);
+        }
+    }
+
+    /// How long until the oldest `units` of `live` have all left the window.
+    fn time_to_free(&self, live: &[Entry], now: Nanos, units: u64) -> Nanos {
+        let mut freed = 0;
+        let last = live.iter().find(|entry| {
+            freed += entry.units;
+            freed >= units
+        });
+        last.filter(|_| units > 0).map_or(0, |entry| self.period - (now - entry.at))
+    }
+
+    #[inline]
+    fn share_a_slice(&self, earlier: Nanos, later: Nanos) -> bool {
+        later - earlier <= later % self.slice
+    }
+
+    fn push(&self, log: &mut Log, entry: Entry) {
+        let entries = &mut log.0;
+        if entries.len() == MOST_ENTRIES {
+            let older = entries
+                .windows(2)
+                .position(|pair| self.share_a_slice(pair[0].at, pair[1].at))
+                .expect("a period touches no more slices than a log has entries");
+            let merged = entries.remove(older);
+            entries[older].units += merged.units;
+        } else if entries.len() == entries.capacity() {
+            // One allocation for the life of the key.
+            let wanted = (self.count as usize).clamp(entries.len() + 1, MOST_ENTRIES);
+            entries.reserve_exact(wanted - entries.len());
+        }
+        entries.push(entry);
+    }
+}
+
+#[inline]
+fn total(entries: &[Entry]) -> u64 {
+    entries.iter().map(|entry| entry.units).sum()
+}
+
+impl Algorithm for Window {
+    const SHAPE: Shape = Shape::Window;
+
+    type State = Log;
+
+    fn new(rate: Rate, _capacity: u32) -> Result<Self, ConfigError> {
+        let period = nanos(rate.period());
+        Ok(Self { count: rate.count(), period, slice: period.div_ceil(SLICES) })
+    }
+
+    #[inline]
+    fn wait(&self, log: &Log, now: Nanos, ahead: u64, cost: u32) -> Nanos {
+        let (live, count) = (self.live(log, now), u64::from(self.count));
+        let (used, wanted) = (total(live), ahead.saturating_add(cost.into()));
+        if used.saturating_add(wanted) <= count {
+            return 0;
+        }
+        // Each whole window of units ahead leaves one period after the window before it.
+        let laps = wanted.saturating_sub(1) / count;
+        let to_free = (used + (wanted - laps * count)).saturating_sub(count);
+        laps.saturating_mul(self.period).saturating_add(self.time_to_free(live, now, to_free))
+    }
+
+    /// The stamp is the time of the call.
+    #[inline]
+    fn charge(&self, log: &mut Log, now: Nanos, cost: u32, _from_line: bool) -> Stamp {
+        self.forget_expired(log, now);
+        let (units, full) = (u64::from(cost), log.0.len() == MOST_ENTRIES);
+        match log.0.last_mut() {
+            _ if cost == 0 => {}
+            Some(last) if last.at == now || (full && self.share_a_slice(last.at, now)) => {
+                *last = Entry { at: now, units: last.units + units };
+            }
+            _ => self.push(log, Entry { at: now, units }),
+        }
+        now
+    }
+
+    fn refund(&self, log: &mut Log, now: Nanos, cost: u32, stamp: Stamp) {
+        self.forget_expired(log, now);
+        let holder = log.0.iter().position(|entry| entry.at >= stamp);
+        let Some(index) = holder.filter(|&index| self.share_a_slice(stamp, log.0[index].at)) else {
+            return;
+        };
+        // A call that has left the window may have had its entry dropped, and a neighbour found.
+        if now - stamp < self.period {
+            log.0[index].units = log.0[index].units.saturating_sub(cost.into());
+            log.0.retain(|entry| entry.units > 0);
+        }
+    }
+
+    #[inline]
+    fn quota(&self, log: &Log, now: Nanos) -> Quota {
+        let live = self.live(log, now);
+        let (used, count) = (total(live), u64::from(self.count));
+        let reset = self.time_to_free(live, now, used.saturating_sub(count) + 1);
+        Quota {
+            limit: self.count,
+            remaining: count.saturating_sub(used) as u32,
+            reset: Duration::from_nanos(reset),
+            window: Duration::from_nanos(self.period),
+        }
+    }
+
+    #[inline]
+    fn weight(&self, log: &Log, now: Nanos) -> u64 {
+        total(self.live(log, now))
+    }
+
+    fn adopt(&self, previous: &Self, log: &mut Log, now: Nanos) {
+        // A longer period must not bring back calls that had already left the window.
+        previous.forget_expired(log, now);
+    }
+}
