@@ -4,7 +4,11 @@
 
 pub use tower_weir_core::{
     Backpressure, BoxError, CircuitState, ConfigError, Custom, Error, Event, EventKind, GiveUp,
-    LayerKind, Listener, OnReject, Plain, Quota, Rate, Reason, Rejection, RetryCause, Standard,
+    KeyId, LayerKind, Listener, OnReject, Plain, Quota, Rate, Reason, Rejection, RetryCause,
+    Standard,
 };
 #[cfg(feature = "http")]
-pub use tower_weir_http::{Inbound, Outbound, RequestHead, ResponseHead};
+pub use tower_weir_http::{
+    AllowList, ClientIp, ClientIpConfig, ExtractKey, Inbound, Key, KeyConfig, Outbound,
+    ProblemJson, QuotaHeaders, RequestHead, ResponseHead, TextBody, refusal_response,
+};

@@ -1,0 +1,275 @@
+//! Which requests share a quota or a circuit.
+
+mod config;
+mod header;
+mod host;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::HeaderName;
+use tower_weir_core::{ConfigError, KeyHasher, KeyId, Reason};
+
+pub use self::config::{ClientIpConfig, KeyConfig};
+pub(crate) use self::header::header_name;
+pub use self::host::host_label;
+use crate::{ClientIp, RequestHead};
+
+/// Finds a request's key. Implement it for a struct of yours, and pass that to [`Key::custom`].
+pub trait ExtractKey: Send + Sync + 'static {
+    /// [`KeyId::of`] the key, or `None` if the request has none.
+    fn extract(&self, head: &RequestHead<'_>) -> Option<KeyId>;
+}
+
+/// Which requests share a quota or a circuit.
+///
+/// ```
+/// # use tower_weir_http::{ClientIp, Key};
+/// #[derive(Clone, Hash)]
+/// struct UserId(u64);
+///
+/// let per_user_or_address = Key::extension::<UserId>().or(ClientIp::peer());
+/// let per_tenant_and_path = Key::header("x-tenant")?.and(Key::from_ref(|head| Some(head.uri.path())));
+/// # Ok::<(), tower_weir_core::ConfigError>(())
+/// ```
+///
+/// Requests that lack their key all share one quota, so none is unlimited. Only a 128-bit digest
+/// of a key is kept, so its length costs nothing and a secret is never stored or logged.
+#[derive(Clone, Debug, Default)]
+pub struct Key(Kind);
+
+#[derive(Clone, Debug, Default)]
+enum Kind {
+    #[default]
+    Global,
+    Ip(ClientIp),
+    Host(Arc<host::Hosts>),
+    Header(HeaderName),
+    Custom(Arc<dyn ExtractKey>),
+    All(Vec<Key>),
+    First(Vec<Key>),
+}
+
+/// Why a request has no key.
+enum Missing<'a> {
+    Value,
+    Peer(&'a ClientIp),
+}
+
+impl Key {
+    /// One key for every request.
+    pub fn global() -> Self {
+        Self(Kind::Global)
+    }
+
+    /// The scheme, name and port in the request's URI, whatever their case.
+    pub fn host() -> Self {
+        Self(Kind::Host(Arc::default()))
+    }
+
+    /// The value of a header.
+    ///
+    /// Spaces around it make no difference, nor does the spelling of the scheme in
+    /// `Authorization`. An empty header, or one repeated with different values, is missing.
+    ///
+    /// Clients can make values up, and each gets a quota. Check the value in an outer layer, or
+    /// limit by address as well.
+    pub fn header(name: impl AsRef<str>) -> Result<Self, ConfigError> {
+        header_name(name.as_ref()).map(|name| Self(Kind::Header(name)))
+    }
+
+    /// The request extension of type `T`, such as the user that an outer layer signed in.
+    pub fn extension<T: Hash + Send + Sync + 'static>() -> Self {
+        Self::from_ref(|head| head.extensions.get::<T>())
+    }
+
+    /// The pattern of the axum route that matched, such as `/users/{id}`.
+    #[cfg(feature = "axum")]
+    pub fn route() -> Self {
+        use axum::extract::MatchedPath;
+        Self::from_ref(|head| head.extensions.get().map(MatchedPath::as_str))
+    }
+
+    /// Whatever `key` returns. For a key that borrows from the request, use [`Key::from_ref`].
+    pub fn from_fn<K: Hash>(
+        key: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
+        Self::custom(Closure(move |head: &RequestHead<'_>| key(head).map(|key| KeyId::of(&key))))
+    }
+
+    /// The part of the request that `key` points to, with no copy made.
+    pub fn from_ref<K: Hash + ?Sized>(
+        key: impl for<'a> Fn(&RequestHead<'a>) -> Option<&'a K> + Send + Sync + 'static,
+    ) -> Self {
+        Self::custom(Closure(move |head: &RequestHead<'_>| key(head).map(KeyId::of)))
+    }
+
+    /// Whatever `extractor` finds.
+    pub fn custom(extractor: impl ExtractKey) -> Self {
+        Self(Kind::Custom(Arc::new(extractor)))
+    }
+
+    /// One key for each pair of this and `other`. It is missing if either is.
+    #[must_use]
+    pub fn and(self, other: impl Into<Self>) -> Self {
+        let parts = |key: Self| if let Kind::All(parts) = key.0 { parts } else { vec![key] };
+        Self(Kind::All([parts(self), parts(other.into())].concat()))
+    }
+
+    /// This key, or `fallback` for requests that lack it.
+    ///
+    /// The same text is the same key whichever of the two found it, so do not fall back from a
+    /// checked name to a header in which clients could write that name.
+    #[must_use]
+    pub fn or(self, fallback: impl Into<Self>) -> Self {
+        let choices = |key: Self| if let Kind::First(keys) = key.0 { keys } else { vec![key] };
+        Self(Kind::First([choices(self), choices(fallback.into())].concat()))
+    }
+
+    /// Whether this is [`Key::global`].
+    #[inline]
+    pub fn is_global(&self) -> bool {
+        matches!(self.0, Kind::Global)
+    }
+
+    /// The request's id, which is [`KeyId::GLOBAL`] if it lacks its key.
+    ///
+    /// A missing peer address is a fault of the server, not of the request. It gives
+    /// [`Reason::NoPeerAddress`], and the first time an error in the log that says what to add.
+    #[inline]
+    pub fn id(&self, head: &RequestHead<'_>) -> Result<KeyId, Reason> {
+        self.find(head).or_else(|missing| match missing {
+            Missing::Value => Ok(KeyId::GLOBAL),
+            Missing::Peer(client) => {
+                client.report_no_peer();
+                Err(Reason::NoPeerAddress)
+            }
+        })
+    }
+
+    /// The id of the client at `ip`.
+    pub fn id_of_ip(&self, ip: IpAddr) -> KeyId {
+        match self.client_ip() {
+            Some(client) => client.id_of(ip),
+            None => self.id_of_text(&ip.to_string()),
+        }
+    }
+
+    /// The id of requests whose key is `text`: a header's value, a route, an address, a host such
+    /// as `https://api.example`, or an extension or closure's result that hashes as a string does.
+    pub fn id_of_text(&self, text: &str) -> KeyId {
+        if let (Some(client), Ok(ip)) = (self.client_ip(), text.parse()) {
+            return client.id_of(ip);
+        }
+        let id = match &self.0 {
+            Kind::Global => Some(KeyId::GLOBAL),
+            Kind::Host(_) => text.parse().ok().and_then(|uri| host::id(&uri)),
+            Kind::Header(name) => header::id_of_value(name, text.as_bytes()),
+            Kind::First(keys) => keys
+                .iter()
+                .find(|key| !matches!(key.0, Kind::Ip(_) | Kind::All(_)))
+                .map(|key| key.id_of_text(text)),
+            Kind::Ip(_) | Kind::Custom(_) | Kind::All(_) => None,
+        };
+        id.unwrap_or_else(|| KeyId::of(text))
+    }
+
+    /// The id of a combination made with [`Key::and`], from the text of each part in order. It is
+    /// `None` if this key has no combination of that many parts.
+    ///
+    /// Where a part is not text, take [`KeyId::of`] a tuple of the parts' own ids.
+    pub fn id_of_parts(&self, texts: &[&str]) -> Option<KeyId> {
+        match (&self.0, texts) {
+            (Kind::All(parts), _) if parts.len() == texts.len() => {
+                combine(parts.iter().zip(texts).map(|(part, text)| Ok(part.id_of_text(text)))).ok()
+            }
+            (Kind::All(_), _) => None,
+            (_, [text]) => Some(self.id_of_text(text)),
+            (Kind::First(keys), _) => keys.iter().find_map(|key| key.id_of_parts(texts)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    fn find(&self, head: &RequestHead<'_>) -> Result<KeyId, Missing<'_>> {
+        match &self.0 {
+            Kind::Global => Ok(KeyId::GLOBAL),
+            Kind::Ip(client) => client.id(head).ok_or(Missing::Peer(client)),
+            Kind::Host(hosts) => hosts.id(head.uri).ok_or(Missing::Value),
+            Kind::Header(name) => header::id(name, head.headers).ok_or(Missing::Value),
+            Kind::Custom(extractor) => extractor.extract(head).ok_or(Missing::Value),
+            Kind::All(parts) => Self::find_all(parts, head),
+            Kind::First(keys) => Self::find_first(keys, head),
+        }
+    }
+
+    #[inline(never)]
+    fn find_all<'a>(parts: &'a [Self], head: &RequestHead<'_>) -> Result<KeyId, Missing<'a>> {
+        combine(parts.iter().map(|part| part.find(head)))
+    }
+
+    #[inline(never)]
+    fn find_first<'a>(keys: &'a [Self], head: &RequestHead<'_>) -> Result<KeyId, Missing<'a>> {
+        let mut why = Missing::Value;
+        for key in keys {
+            match key.find(head) {
+                Ok(id) => return Ok(id),
+                Err(Missing::Value) => {}
+                Err(no_peer) => why = no_peer,
+            }
+        }
+        Err(why)
+    }
+
+    fn client_ip(&self) -> Option<&ClientIp> {
+        match &self.0 {
+            Kind::Ip(client) => Some(client),
+            Kind::First(keys) => keys.iter().find_map(Self::client_ip),
+            _ => None,
+        }
+    }
+}
+
+impl From<ClientIp> for Key {
+    fn from(client: ClientIp) -> Self {
+        Self(Kind::Ip(client))
+    }
+}
+
+impl fmt::Debug for dyn ExtractKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+struct Closure<F>(F);
+
+impl<F: Fn(&RequestHead<'_>) -> Option<KeyId> + Send + Sync + 'static> ExtractKey for Closure<F> {
+    fn extract(&self, head: &RequestHead<'_>) -> Option<KeyId> {
+        self.0(head)
+    }
+}
+
+fn combine<'a>(
+    ids: impl Iterator<Item = Result<KeyId, Missing<'a>>>,
+) -> Result<KeyId, Missing<'a>> {
+    let mut hasher = KeyHasher::default();
+    for id in ids {
+        id?.hash(&mut hasher);
+    }
+    Ok(hasher.id())
+}
+
+/// A key being put into its one spelling.
+type Text = smallvec::SmallVec<[u8; 256]>;
+
+/// What [`KeyId::of`] gives for the same bytes as a `str`, without needing them to be UTF-8.
+#[inline]
+fn id_of_bytes(bytes: &[u8]) -> KeyId {
+    let mut hasher = KeyHasher::default();
+    hasher.write(bytes);
+    hasher.write_u8(0xff);
+    hasher.id()
+}

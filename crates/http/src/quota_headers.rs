@@ -1,0 +1,196 @@
+//! Telling clients where they stand.
+
+use std::time::Duration;
+
+use http::header::{Entry, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
+use tower_weir_core::Quota;
+
+use crate::{fields, grpc, number};
+
+const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+const X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+const LIMIT: HeaderName = HeaderName::from_static("ratelimit-limit");
+const REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");
+const RESET: HeaderName = HeaderName::from_static("ratelimit-reset");
+const STATE: HeaderName = HeaderName::from_static("ratelimit");
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+
+/// The response headers in which an `inbound` limiter states the client's quota.
+///
+/// Every time is in seconds from now, rounded up. The IETF draft has changed its syntax three
+/// times, so choose the one that your clients read. The examples show 7 left of 20 a minute, with
+/// more to come in 9 s.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum QuotaHeaders {
+    /// `X-RateLimit-Limit: 20`, `X-RateLimit-Remaining: 7` and `X-RateLimit-Reset: 9`.
+    #[default]
+    XRateLimit,
+    /// Drafts 8 to 11: `RateLimit: "api";r=7;t=9` and `RateLimit-Policy: "api";q=20;w=60`.
+    Ietf,
+    /// `RateLimit-Limit: 20`, `RateLimit-Remaining: 7`, `RateLimit-Reset: 9` and
+    /// `RateLimit-Policy: 20;w=60`.
+    IetfDraft6,
+    /// `RateLimit: limit=20, remaining=7, reset=9` and `RateLimit-Policy: 20;w=60`.
+    IetfDraft7,
+    /// `RateLimit: "api";a=7;w=9` and `RateLimit-Policy: "api";q=20;w=60`.
+    IetfDraft12,
+    /// No quota headers. A refusal still has `Retry-After`.
+    None,
+}
+
+impl QuotaHeaders {
+    /// States `quota` in `headers`, unless they state a tighter one already.
+    ///
+    /// A refusal keeps describing the limit that refused, unless this one is spent for longer. A
+    /// stated wait is then lengthened to match. Bytes of `policy_name` outside printable ASCII are
+    /// percent-encoded.
+    #[inline]
+    pub fn write(self, headers: &mut HeaderMap, policy_name: &str, quota: &Quota) {
+        if self == Self::None || headers.try_reserve(4).is_err() {
+            return;
+        }
+        let others = !headers.is_empty();
+        let written = match self {
+            Self::XRateLimit => write_three(headers, [X_LIMIT, X_REMAINING, X_RESET], quota),
+            _ => self.write_ietf(headers, policy_name, quota),
+        };
+        if written && others && quota.remaining == 0 {
+            lengthen_wait(headers, quota.reset);
+        }
+    }
+
+    fn write_ietf(self, headers: &mut HeaderMap, name: &str, quota: &Quota) -> bool {
+        let (limit, remaining) = (quota.limit.into(), quota.remaining.into());
+        let reset = number::seconds(quota.reset);
+        let named = |key, n| Text::quoted(name).number(key, n);
+        let bare = |key, n| Text::default().number(key, n);
+
+        let (written, policy) = match self {
+            Self::IetfDraft6 => {
+                (write_three(headers, [LIMIT, REMAINING, RESET], quota), bare("", limit))
+            }
+            Self::IetfDraft7 => {
+                let state = bare("limit=", limit).number(", remaining=", remaining);
+                let state = state.number(", reset=", reset);
+                (write_one(headers, state, ',', ["remaining", "reset"], quota), bare("", limit))
+            }
+            Self::IetfDraft12 => {
+                let state = named(";a=", remaining).number(";w=", reset);
+                (write_one(headers, state, ';', ["a", "w"], quota), named(";q=", limit))
+            }
+            _ => {
+                let state = named(";r=", remaining).number(";t=", reset);
+                (write_one(headers, state, ';', ["r", "t"], quota), named(";q=", limit))
+            }
+        };
+        if written {
+            let window = number::seconds(quota.window).max(1);
+            headers.insert(POLICY, policy.number(";w=", window).into_value());
+        }
+        written
+    }
+}
+
+/// Writes the state as three fields. Returns whether it did.
+#[inline]
+fn write_three(headers: &mut HeaderMap, names: [HeaderName; 3], quota: &Quota) -> bool {
+    let [limit, remaining, reset] = names;
+    let value = number::value(quota.remaining.into());
+    // Hashing a name is most of the cost, so one lookup both checks and inserts.
+    match headers.entry(remaining) {
+        Entry::Vacant(entry) => drop(entry.insert(value)),
+        Entry::Occupied(entry) => {
+            let (name, stated) = (entry.key().clone(), number::read(entry.get()));
+            if !replaces(headers, quota, stated, headers.get(&reset).and_then(number::read)) {
+                return false;
+            }
+            headers.insert(name, value);
+        }
+    }
+    headers.insert(limit, number::setting(quota.limit));
+    headers.insert(reset, number::value(number::seconds(quota.reset)));
+    true
+}
+
+/// Writes the state as the `RateLimit` field, whose `keys` name what remains and the reset.
+fn write_one(
+    headers: &mut HeaderMap,
+    state: Text,
+    separator: char,
+    keys: [&'static str; 2],
+    quota: &Quota,
+) -> bool {
+    if let Some(stated) = headers.get(STATE).and_then(|value| value.to_str().ok()) {
+        let read = |key| fields::values(stated, separator, key).next()?.parse().ok();
+        if !replaces(headers, quota, read(keys[0]), read(keys[1])) {
+            return false;
+        }
+    }
+    headers.insert(STATE, state.into_value());
+    true
+}
+
+/// Whether `quota` should take the place of the one that an inner layer stated.
+fn replaces(
+    headers: &HeaderMap,
+    quota: &Quota,
+    remaining: Option<u64>,
+    reset: Option<u64>,
+) -> bool {
+    let Some(remaining) = remaining else { return true };
+    let later = number::seconds(quota.reset) > reset.unwrap_or(0);
+    if headers.contains_key(RETRY_AFTER) || headers.contains_key(grpc::PUSHBACK) {
+        return quota.remaining == 0 && later;
+    }
+    let ours = u64::from(quota.remaining);
+    ours < remaining || (ours == remaining && later)
+}
+
+/// A client that came back before a spent quota's `reset` would only be refused again.
+fn lengthen_wait(headers: &mut HeaderMap, reset: Duration) {
+    let (name, least) = if headers.contains_key(RETRY_AFTER) {
+        (RETRY_AFTER, number::seconds(reset))
+    } else {
+        (grpc::PUSHBACK, number::millis(reset))
+    };
+    if let Some(wait) = headers.get_mut(name)
+        && number::read(wait).is_some_and(|stated| stated < least)
+    {
+        *wait = number::value(least);
+    }
+}
+
+/// A structured field, put together on the stack. It holds only printable ASCII.
+#[derive(Default)]
+struct Text(SmallVec<[u8; 64]>);
+
+impl Text {
+    fn quoted(name: &str) -> Self {
+        let mut text = SmallVec::from_slice(b"\"");
+        for byte in name.bytes() {
+            match byte {
+                b'"' | b'\\' => text.extend_from_slice(&[b'\\', byte]),
+                b' '..=b'~' => text.push(byte),
+                _ => text.extend_from_slice(format!("%{byte:02x}").as_bytes()),
+            }
+        }
+        text.push(b'"');
+        Self(text)
+    }
+
+    fn number(mut self, key: &'static str, n: u64) -> Self {
+        self.0.extend_from_slice(key.as_bytes());
+        self.0.extend_from_slice(itoa::Buffer::new().format(n).as_bytes());
+        self
+    }
+
+    fn into_value(self) -> HeaderValue {
+        HeaderValue::from_bytes(&self.0).expect("printable ASCII is a valid value")
+    }
+}

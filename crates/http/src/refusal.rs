@@ -1,0 +1,171 @@
+//! The responses with which `inbound` layers refuse.
+
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{Extensions, HeaderMap, HeaderValue, Response, StatusCode};
+use tower_weir_core::answer::Answer;
+use tower_weir_core::{Reason, Rejection, Standard};
+
+use crate::{Inbound, grpc, number};
+
+/// Room for a refusal's own fields and the quota headers, so that the map never grows.
+const FIELDS: usize = 6;
+
+/// Refuses with the status's name as plain text, such as "Too Many Requests".
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TextBody;
+
+/// Refuses with an RFC 9457 `application/problem+json` document.
+///
+/// A spent quota has the type `quota-exceeded`, with the layer's name in `violated-policies`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProblemJson;
+
+/// The standard answer to a refused request, for an `on_reject` hook to start from.
+///
+/// It has an empty body, `Retry-After`, and the status 429 for a limit, 503 for an open circuit or
+/// an unavailable store, or 500 if the server gave no peer address. A gRPC request gets the
+/// matching gRPC status instead, and that answer must keep its empty body. The [`Rejection`] is in
+/// the extensions, which tells other layers that the backend did not fail.
+///
+/// ```
+/// use tower_weir_core::{LayerKind, Reason, Rejection};
+///
+/// let rejection = Rejection::new(LayerKind::RateLimit, Reason::OverLimit, None);
+/// let mut response = tower_weir_http::refusal_response::<String>(rejection);
+/// response.body_mut().push_str("Slow down");
+/// assert_eq!(response.status(), 429);
+/// ```
+pub fn response<B: Default>(rejection: Rejection) -> Response<B> {
+    let mut response = Response::new(B::default());
+    *response.headers_mut() = HeaderMap::with_capacity(FIELDS);
+    let (status, code, message) = verdict(rejection.reason());
+    if rejection.is_grpc() {
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(grpc::STATUS, number::value(code.into()));
+        headers.insert(grpc::MESSAGE, HeaderValue::from_static(message));
+    } else {
+        *response.status_mut() = status;
+    }
+    add_retry_after(response.headers_mut(), &rejection);
+    response.extensions_mut().insert(rejection);
+    response
+}
+
+/// The refusal that a response stands for, if one of our layers made it.
+#[inline]
+pub fn marked(extensions: &Extensions) -> Option<&Rejection> {
+    extensions.get()
+}
+
+/// Says when to come back, unless `headers` say so already: in `Retry-After`, or for a gRPC
+/// request in `grpc-retry-pushback-ms`.
+pub fn add_retry_after(headers: &mut HeaderMap, rejection: &Rejection) {
+    let hopeless = matches!(rejection.reason(), Reason::CostTooHigh | Reason::NoPeerAddress);
+    if rejection.is_grpc() {
+        let pushback = match rejection.retry_after() {
+            _ if hopeless => HeaderValue::from_static("-1"),
+            Some(wait) => number::value(number::millis(wait).max(1)),
+            None => return,
+        };
+        headers.entry(grpc::PUSHBACK).or_insert(pushback);
+    } else if !hopeless {
+        // A 429 without a wait invites an immediate retry, so an unknown wait is the shortest one.
+        let is_limit = verdict(rejection.reason()).0 == StatusCode::TOO_MANY_REQUESTS;
+        if let Some(wait) = rejection.retry_after().or(is_limit.then_some(Duration::ZERO)) {
+            headers.entry(RETRY_AFTER).or_insert(number::value(number::seconds(wait).max(1)));
+        }
+    }
+}
+
+/// The HTTP status, the gRPC status, and the words for either.
+fn verdict(reason: Reason) -> (StatusCode, u8, &'static str) {
+    match reason {
+        Reason::CircuitOpen | Reason::StoreUnavailable => {
+            (StatusCode::SERVICE_UNAVAILABLE, grpc::UNAVAILABLE, "Service Unavailable")
+        }
+        Reason::NoPeerAddress => {
+            (StatusCode::INTERNAL_SERVER_ERROR, grpc::INTERNAL, "Internal Server Error")
+        }
+        Reason::DeadlineExceeded => {
+            (StatusCode::GATEWAY_TIMEOUT, grpc::DEADLINE_EXCEEDED, "Gateway Timeout")
+        }
+        _ => (StatusCode::TOO_MANY_REQUESTS, grpc::RESOURCE_EXHAUSTED, "Too Many Requests"),
+    }
+}
+
+fn with_body<B: Default + From<String>>(
+    rejection: Rejection,
+    content_type: &'static str,
+    body: fn(&Rejection) -> String,
+) -> Response<B> {
+    if rejection.is_grpc() {
+        return response(rejection);
+    }
+    let body = body(&rejection);
+    let mut response = response(rejection).map(|()| body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+fn text(rejection: &Rejection) -> String {
+    verdict(rejection.reason()).2.to_owned()
+}
+
+fn problem(rejection: &Rejection) -> String {
+    let (status, _, title) = verdict(rejection.reason());
+    let (status, detail) = (status.as_u16(), rejection.reason());
+    let mut json = format!(r#"{{"title":"{title}","status":{status},"detail":"{detail}""#);
+    if detail == Reason::OverLimit {
+        json.push_str(
+            r#","type":"https://iana.org/assignments/http-problem-types#quota-exceeded""#,
+        );
+        json.push_str(r#","violated-policies":[""#);
+        for c in rejection.name().chars() {
+            match c {
+                '"' | '\\' | '\0'..' ' => json.push_str(&format!("\\u{:04x}", u32::from(c))),
+                _ => json.push(c),
+            }
+        }
+        json.push_str(r#""]"#);
+    }
+    json + "}"
+}
+
+impl<B: Default, E> Answer<Inbound, Response<B>, E> for Standard {
+    type Error = E;
+
+    fn refuse(&self, rejection: Rejection) -> Result<Response<B>, E> {
+        Ok(response(rejection))
+    }
+
+    fn pass(error: E) -> E {
+        error
+    }
+}
+
+impl<B: Default + From<String>, E> Answer<Inbound, Response<B>, E> for TextBody {
+    type Error = E;
+
+    fn refuse(&self, rejection: Rejection) -> Result<Response<B>, E> {
+        Ok(with_body(rejection, "text/plain; charset=utf-8", text))
+    }
+
+    fn pass(error: E) -> E {
+        error
+    }
+}
+
+impl<B: Default + From<String>, E> Answer<Inbound, Response<B>, E> for ProblemJson {
+    type Error = E;
+
+    fn refuse(&self, rejection: Rejection) -> Result<Response<B>, E> {
+        Ok(with_body(rejection, "application/problem+json", problem))
+    }
+
+    fn pass(error: E) -> E {
+        error
+    }
+}
