@@ -43,6 +43,26 @@ impl<T: Weighed> Registry<T> {
         self.rest.update(key, clock.now(), lease).expect("a registry refuses no newcomer")
     }
 
+    /// Runs `visit` on the value that [`get`](Self::get) would give, outside any lock. For the
+    /// first key this writes to no memory.
+    #[inline]
+    pub fn with<U>(
+        &self,
+        key: KeyId,
+        clock: &Clock,
+        create: impl Fn() -> T,
+        visit: impl FnOnce(&T) -> U,
+    ) -> U {
+        let lease;
+        visit(match self.first.get() {
+            Some((first, value)) if *first == key => value,
+            _ => {
+                lease = self.get(key, clock, create);
+                &lease
+            }
+        })
+    }
+
     /// The value for `key`, if there is one.
     pub fn find(&self, key: KeyId, clock: &Clock) -> Option<Lease<T>> {
         match self.first.get()? {

@@ -18,6 +18,7 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+pub mod classify;
 pub mod grpc;
 pub mod hints;
 pub mod refusal;
@@ -30,6 +31,7 @@ mod mode;
 mod number;
 mod paced;
 mod quota_headers;
+mod replay;
 
 pub use client_ip::{AllowList, ClientIp};
 pub use head::{RequestHead, ResponseHead};
@@ -38,3 +40,4 @@ pub use mode::{Inbound, Outbound};
 pub use paced::Paced;
 pub use quota_headers::QuotaHeaders;
 pub use refusal::{ProblemJson, TextBody, response as refusal_response};
+pub use replay::ReplayBody;

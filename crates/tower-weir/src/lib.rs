@@ -12,3 +12,11 @@ pub use tower_weir_http::{
     AllowList, ClientIp, ClientIpConfig, ExtractKey, Inbound, Key, KeyConfig, Outbound,
     ProblemJson, QuotaHeaders, RequestHead, ResponseHead, TextBody, refusal_response,
 };
+#[cfg(feature = "http")]
+pub use tower_weir_jitter_retry::{
+    Attempt, AttemptCount, Replay, ReplayBody, RetryAttemptIf, RetryOverride,
+};
+pub use tower_weir_jitter_retry::{
+    BudgetSnapshot, Jitter, JitterRetry, JitterRetryLayer, Repeat, RetryBuilder, RetryConfig,
+    RetryFuture, RetryHandle, RetryIf, RetrySnapshot,
+};

@@ -1,0 +1,213 @@
+//! One call from its first attempt to its result: what the future does, without its timers.
+
+use std::task::{Context, Poll, ready};
+
+use tokio::time::Instant;
+use tower_service::Service;
+use tower_weir_core::answer::Answer;
+use tower_weir_core::striped::Lease;
+use tower_weir_core::time::LONGEST;
+use tower_weir_core::{EventKind, GiveUp, Reason, Rejection, RetryCause};
+
+use crate::budget::Budget;
+use crate::policy::{Protocol, Resend, SeenError};
+use crate::series::{Series, Situation};
+use crate::state::Shared;
+
+pub(crate) enum Step<T> {
+    Finish(T),
+    SleepUntil(Instant),
+}
+
+pub(crate) struct Call<S, Req, M, P, R>
+where
+    P: Resend<Req>,
+    S: Service<P::Request>,
+    R: Answer<M, S::Response, S::Error>,
+{
+    service: S,
+    original: P::Request,
+    shared: Lease<Shared<P, R>>,
+    deadline: Option<Instant>,
+    /// Only a call that has failed pays for this.
+    history: Option<Box<History<R::Error>>>,
+}
+
+struct History<E> {
+    series: Series,
+    /// The last failure. A response is not kept, because it holds on to its connection.
+    last_error: Option<E>,
+    last_status: Option<u16>,
+}
+
+impl<S, Req, M, P, R, Res, E> Call<S, Req, M, P, R>
+where
+    P: Resend<Req>,
+    S: Service<P::Request, Response = Res>,
+    S::Error: 'static,
+    M: Protocol<P, P::Request, Res, S::Error>,
+    R: Answer<M, Res, S::Error, Error = E>,
+    E: 'static,
+{
+    #[inline]
+    pub(crate) fn new(service: S, request: Req, shared: Lease<Shared<P, R>>) -> Self {
+        let original = shared.policy.keep(request);
+        let allowed = M::time_allowed(&shared.state, &original);
+        let deadline = allowed.map(|allowed| Instant::now() + allowed.min(LONGEST));
+        Self { service, original, shared, deadline, history: None }
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    #[inline]
+    pub(crate) fn next_request(&self) -> P::Request {
+        let mut request = P::copy(&self.original);
+        M::stamp(&mut request, self.failed(), self.deadline);
+        request
+    }
+
+    /// Readies the service and starts a retry, or else ends the call.
+    #[cold]
+    pub(crate) fn poll_attempt(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<S::Future, Result<Res, E>>> {
+        if let Err(error) = ready!(self.service.poll_ready(cx)) {
+            return Poll::Ready(Err(Err(R::pass(error))));
+        }
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Poll::Ready(Err(self.expire()));
+        }
+        Poll::Ready(Ok(self.service.call(self.next_request())))
+    }
+
+    /// Takes the result of an attempt.
+    #[inline]
+    pub(crate) fn conclude(&mut self, result: Result<Res, S::Error>) -> Step<Result<Res, E>> {
+        let refusal = match &result {
+            Ok(response) => M::refusal(response),
+            Err(error) => Rejection::within(error),
+        };
+        if let Some(rejection) = refusal {
+            let rejection = rejection.clone();
+            return Step::Finish(self.refused(rejection, result.ok()));
+        }
+        if M::may_retry(&self.shared.policy, &self.shared.state, &result) {
+            return self.examine(result.map_err(R::pass));
+        }
+        Step::Finish(self.settle(result.map_err(R::pass)))
+    }
+
+    /// Ends the call with a result that needs no retry.
+    #[inline]
+    fn settle(&self, result: Result<Res, E>) -> Result<Res, E> {
+        self.with_budget(Budget::note_answer);
+        self.counted(result, self.failed().saturating_add(1))
+    }
+
+    #[cold]
+    fn examine(&mut self, result: Result<Res, E>) -> Step<Result<Res, E>> {
+        let state = &*self.shared.state;
+        let attempt = self.failed().saturating_add(1);
+        let seen = result.as_ref().map_err(as_error);
+        let Some(failure) = M::judge(state, &self.original, seen, attempt) else {
+            return Step::Finish(self.settle(result));
+        };
+
+        let mut series = self.history.as_ref().map(|history| history.series).unwrap_or_default();
+        let (now, can_resend) = (Instant::now(), P::can_resend(&self.original));
+        let time_left = self.deadline.map(|deadline| deadline.saturating_duration_since(now));
+        let decision = self.with_budget(|budget| {
+            let situation = Situation { budget, now: state.clock.now(), time_left, can_resend };
+            series.next(&failure, situation, &mut state.cold.0.lock())
+        });
+        // Only now is the body taken from the last attempt: a response that goes to the caller
+        // may need the rest of its upload.
+        let reclaim = |delay| P::reclaim(&mut self.original).then_some(delay);
+        let delay = match decision.map(reclaim) {
+            Ok(Some(delay)) => delay,
+            refusal => {
+                self.report_giving_up(attempt, refusal.err().unwrap_or(GiveUp::BodyNotReplayable));
+                return Step::Finish(self.counted(result, attempt));
+            }
+        };
+
+        state.cold.0.lock().retries += 1;
+        let cause = match seen {
+            Err(Some(error)) => RetryCause::Error(error),
+            _ => failure.cause(),
+        };
+        state
+            .reporter
+            .report(M::host(&self.original), EventKind::Retried { attempt, cause, delay });
+        let history = History { series, last_error: result.err(), last_status: failure.status };
+        self.history = Some(Box::new(history));
+        Step::SleepUntil(now + delay)
+    }
+
+    /// Ends a call whose attempt a layer beneath has refused, by an error or by `response`.
+    fn refused(&mut self, rejection: Rejection, response: Option<Res>) -> Result<Res, E> {
+        let Some(history) = self.history.take() else {
+            return response.map_or_else(|| self.shared.answer.refuse(rejection), Ok);
+        };
+        self.report_giving_up(history.series.failed, GiveUp::Refused);
+        match history.last_error {
+            Some(error) => Err(error),
+            None => self.shared.answer.refuse(rejection.with_last_status(history.last_status)),
+        }
+    }
+
+    /// Ends a call whose deadline has passed.
+    #[cold]
+    pub(crate) fn expire(&self) -> Result<Res, E> {
+        let reporter = &self.shared.state.reporter;
+        let last_status = self.history.as_ref().and_then(|history| history.last_status);
+        let rejection =
+            reporter.rejection(Reason::DeadlineExceeded, None).with_last_status(last_status);
+        reporter.report(M::host(&self.original), EventKind::Refused(&rejection));
+        self.shared.answer.refuse(rejection)
+    }
+
+    fn report_giving_up(&self, attempts: u32, why: GiveUp) {
+        let state = &self.shared.state;
+        state.cold.0.lock().gave_up += 1;
+        state.reporter.report(M::host(&self.original), EventKind::GaveUp { attempts, why });
+    }
+
+    /// Visits the budget at the end of an attempt. The first attempt earns.
+    #[inline]
+    fn with_budget<T>(&self, visit: impl FnOnce(&Budget) -> T) -> T {
+        M::with_budget(&self.shared.state, &self.original, |budget| {
+            if self.history.is_none() {
+                budget.earn();
+            }
+            visit(budget)
+        })
+    }
+
+    #[inline]
+    fn counted(&self, mut result: Result<Res, E>, attempts: u32) -> Result<Res, E> {
+        if let (Ok(response), 2..) = (&mut result, attempts) {
+            M::count(response, attempts);
+        }
+        result
+    }
+
+    #[inline]
+    fn failed(&self) -> u32 {
+        self.history.as_ref().map_or(0, |history| history.series.failed)
+    }
+}
+
+#[cfg(feature = "http")]
+fn as_error<E: 'static>(error: &E) -> SeenError<'_> {
+    tower_weir_http::classify::as_error(error)
+}
+
+#[cfg(not(feature = "http"))]
+fn as_error<E: 'static>(error: &E) -> SeenError<'_> {
+    Some((error as &dyn std::any::Any).downcast_ref::<tower_weir_core::Error>()?)
+}

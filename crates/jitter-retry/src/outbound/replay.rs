@@ -1,0 +1,37 @@
+use http::Request;
+use http_body::Body;
+use tower_weir_http::ReplayBody;
+
+use crate::policy::Resend;
+
+/// The policy of a layer after [`replay`](crate::RetryBuilder::replay).
+#[derive(Clone, Copy, Debug)]
+pub struct Replay {
+    pub(super) cap: usize,
+}
+
+impl<B: Body> Resend<Request<B>> for Replay {
+    type Request = Request<ReplayBody<B>>;
+
+    fn keep(&self, request: Request<B>) -> Self::Request {
+        request.map(|body| ReplayBody::new(body, self.cap))
+    }
+
+    fn copy(original: &Self::Request) -> Self::Request {
+        let mut copy = Request::new(original.body().fork());
+        *copy.method_mut() = original.method().clone();
+        *copy.uri_mut() = original.uri().clone();
+        *copy.version_mut() = original.version();
+        *copy.headers_mut() = original.headers().clone();
+        *copy.extensions_mut() = original.extensions().clone();
+        copy
+    }
+
+    fn can_resend(original: &Self::Request) -> bool {
+        original.body().is_replayable()
+    }
+
+    fn reclaim(original: &mut Self::Request) -> bool {
+        original.body_mut().reclaim()
+    }
+}

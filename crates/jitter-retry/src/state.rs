@@ -1,0 +1,80 @@
+//! What every clone of one layer shares, whatever its type parameters.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use tower_weir_core::ConfigError;
+use tower_weir_core::registry::Registry;
+use tower_weir_core::report::Reporter;
+use tower_weir_core::sync::atomic::AtomicU64;
+use tower_weir_core::sync::atomic::Ordering::Relaxed;
+use tower_weir_core::sync::{Mutex, Padded};
+use tower_weir_core::time::{Clock, nanos};
+
+use crate::RetryConfig;
+use crate::budget::Budget;
+use crate::builder::Settings;
+
+/// A layer's settings, budgets and audience.
+#[derive(Debug)]
+pub struct State {
+    /// A copy of the one setting that every call reads. Zero means none.
+    deadline: AtomicU64,
+    /// Locked only after a failure.
+    pub(crate) cold: Padded<Mutex<Cold>>,
+    pub(crate) budgets: Registry<Budget>,
+    pub(crate) clock: Clock,
+    pub(crate) reporter: Reporter,
+    #[cfg(feature = "http")]
+    pub(crate) hooks: crate::outbound::Hooks,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cold {
+    pub(crate) config: RetryConfig,
+    /// One sequence for all clones, so that they never sleep in step, even under a seed.
+    pub(crate) rng: Xoshiro256PlusPlus,
+    pub(crate) retries: u64,
+    pub(crate) gave_up: u64,
+}
+
+/// What services and futures hold: the state, and the hooks whose types are parameters.
+#[derive(Debug)]
+pub(crate) struct Shared<P, R> {
+    pub(crate) state: Arc<State>,
+    pub(crate) policy: P,
+    pub(crate) answer: R,
+}
+
+impl State {
+    pub(crate) fn new(settings: Settings) -> Result<Self, ConfigError> {
+        let config = settings.config;
+        config.validate()?;
+        let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Ok(Self {
+            #[cfg(feature = "http")]
+            hooks: settings.hooks.resolve(&config)?,
+            deadline: AtomicU64::new(config.deadline.map_or(0, nanos)),
+            budgets: Registry::new(config.max_keys),
+            cold: Padded(Mutex::new(Cold { config, rng, retries: 0, gave_up: 0 })),
+            clock: Clock::start(),
+            reporter: settings.reporter,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn deadline(&self) -> Option<Duration> {
+        let deadline = self.deadline.load(Relaxed);
+        (deadline != 0).then(|| Duration::from_nanos(deadline))
+    }
+
+    pub(crate) fn set_config(&self, config: RetryConfig) {
+        let mut cold = self.cold.0.lock();
+        self.deadline.store(config.deadline.map_or(0, nanos), Relaxed);
+        cold.config = config;
+    }
+}
