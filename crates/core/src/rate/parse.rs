@@ -77,11 +77,11 @@ fn split_number(text: &str) -> (&str, &str) {
 fn decimal(text: &str) -> Result<(u128, u128), &'static str> {
     let digits = text.replace('_', "");
     let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
-    if fraction.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0') {
-        return Err("written without a dot that may group thousands: `1_500/s` or `1.5/s`");
-    }
     if fraction.contains('.') || whole.len() + fraction.len() == 0 {
         return Err(FORM);
+    }
+    if fraction.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0') {
+        return Err("written without a dot that may group thousands: `1_500/s` or `1.5/s`");
     }
     let numerator: u64 = [whole, fraction].concat().parse().map_err(|_| RANGE)?;
     let scale = 10u64.checked_pow(fraction.len() as u32).ok_or(RANGE)?;

@@ -1,0 +1,3 @@
+//! The tests of `tower-weir-core`.
+
+mod rate;

@@ -1,0 +1,12 @@
+//! The tests of `tower-weir-http`.
+
+#[cfg(feature = "tracing")]
+mod advice;
+mod client_ip;
+mod hints;
+mod key;
+#[cfg(feature = "serde")]
+mod key_config;
+mod quota_headers;
+mod refusal;
+mod support;
