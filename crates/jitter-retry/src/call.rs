@@ -43,18 +43,24 @@ struct History<E> {
 impl<S, Req, M, P, R, Res, E> Call<S, Req, M, P, R>
 where
     P: Resend<Req>,
-    S: Service<P::Request, Response = Res>,
+    S: Service<P::Request, Response = Res> + Clone,
     S::Error: 'static,
     M: Protocol<P, P::Request, Res, S::Error>,
     R: Answer<M, Res, S::Error, Error = E>,
     E: 'static,
 {
+    /// Makes the first attempt on `ready`. A clone of it is readied for each later one.
     #[inline]
-    pub(crate) fn new(service: S, request: Req, shared: Lease<Shared<P, R>>) -> Self {
+    pub(crate) fn start(
+        ready: &mut S,
+        request: Req,
+        shared: Lease<Shared<P, R>>,
+    ) -> (S::Future, Self) {
         let original = shared.policy.keep(request);
         let allowed = M::time_allowed(&shared.state, &original);
         let deadline = allowed.map(|allowed| Instant::now() + allowed.min(LONGEST));
-        Self { service, original, shared, deadline, history: None }
+        let attempt = Self::send(ready, &original, 0, deadline);
+        (attempt, Self { service: ready.clone(), original, shared, deadline, history: None })
     }
 
     #[inline]
@@ -63,10 +69,18 @@ where
     }
 
     #[inline]
-    pub(crate) fn next_request(&self) -> P::Request {
-        let mut request = P::copy(&self.original);
-        M::stamp(&mut request, self.failed(), self.deadline);
-        request
+    fn send(
+        ready: &mut S,
+        original: &P::Request,
+        earlier: u32,
+        deadline: Option<Instant>,
+    ) -> S::Future {
+        if earlier == 0 && deadline.is_none() {
+            return ready.call(P::copy(original));
+        }
+        let mut request = P::copy(original);
+        M::stamp(&mut request, earlier, deadline);
+        ready.call(request)
     }
 
     /// Readies the service and starts a retry, or else ends the call.
@@ -81,40 +95,50 @@ where
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Poll::Ready(Err(self.expire()));
         }
-        Poll::Ready(Ok(self.service.call(self.next_request())))
+        let earlier = self.failed();
+        Poll::Ready(Ok(Self::send(&mut self.service, &self.original, earlier, self.deadline)))
     }
 
-    /// Takes the result of an attempt.
+    /// Whether `result` plainly ends the call, which is then accounted for. It is only borrowed,
+    /// as moving an HTTP response about would cost more than all the rest.
     #[inline]
-    pub(crate) fn conclude(&mut self, result: Result<Res, S::Error>) -> Step<Result<Res, E>> {
-        let refusal = match &result {
-            Ok(response) => M::refusal(response),
-            Err(error) => Rejection::within(error),
-        };
-        if let Some(rejection) = refusal {
-            let rejection = rejection.clone();
-            return Step::Finish(self.refused(rejection, result.ok()));
+    pub(crate) fn accept(&self, result: &mut Result<Res, S::Error>) -> bool {
+        let Shared { policy, state, .. } = &*self.shared;
+        let accepted = Self::refusal(result).is_none() && !M::may_retry(policy, state, result);
+        if accepted {
+            self.settle(result);
         }
-        if M::may_retry(&self.shared.policy, &self.shared.state, &result) {
-            return self.examine(result.map_err(R::pass));
-        }
-        Step::Finish(self.settle(result.map_err(R::pass)))
+        accepted
     }
 
-    /// Ends the call with a result that needs no retry.
-    #[inline]
-    fn settle(&self, result: Result<Res, E>) -> Result<Res, E> {
-        self.with_budget(Budget::note_answer);
-        self.counted(result, self.failed().saturating_add(1))
-    }
-
+    /// Takes a result that [`accept`](Self::accept) did not.
     #[cold]
-    fn examine(&mut self, result: Result<Res, E>) -> Step<Result<Res, E>> {
+    pub(crate) fn conclude(&mut self, result: Result<Res, S::Error>) -> Step<Result<Res, E>> {
+        match Self::refusal(&result).cloned() {
+            Some(rejection) => Step::Finish(self.refused(rejection, result.ok())),
+            None => self.examine(result.map_err(R::pass)),
+        }
+    }
+
+    #[inline]
+    fn refusal(result: &Result<Res, S::Error>) -> Option<&Rejection> {
+        result.as_ref().map_or_else(Rejection::within, M::refusal)
+    }
+
+    /// Accounts for a result that needs no retry.
+    #[inline]
+    fn settle<T>(&self, result: &mut Result<Res, T>) {
+        self.with_budget(Budget::note_answer);
+        self.count(result);
+    }
+
+    fn examine(&mut self, mut result: Result<Res, E>) -> Step<Result<Res, E>> {
         let state = &*self.shared.state;
         let attempt = self.failed().saturating_add(1);
         let seen = result.as_ref().map_err(as_error);
         let Some(failure) = M::judge(state, &self.original, seen, attempt) else {
-            return Step::Finish(self.settle(result));
+            self.settle(&mut result);
+            return Step::Finish(result);
         };
 
         let mut series = self.history.as_ref().map(|history| history.series).unwrap_or_default();
@@ -131,7 +155,8 @@ where
             Ok(Some(delay)) => delay,
             refusal => {
                 self.report_giving_up(attempt, refusal.err().unwrap_or(GiveUp::BodyNotReplayable));
-                return Step::Finish(self.counted(result, attempt));
+                self.count(&mut result);
+                return Step::Finish(result);
             }
         };
 
@@ -189,11 +214,10 @@ where
     }
 
     #[inline]
-    fn counted(&self, mut result: Result<Res, E>, attempts: u32) -> Result<Res, E> {
-        if let (Ok(response), 2..) = (&mut result, attempts) {
-            M::count(response, attempts);
+    fn count<T>(&self, result: &mut Result<Res, T>) {
+        if let (Ok(response), Some(history)) = (result, &self.history) {
+            M::count(response, history.series.failed.saturating_add(1));
         }
-        result
     }
 
     #[inline]

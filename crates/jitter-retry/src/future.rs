@@ -38,12 +38,10 @@ where
     M: Protocol<P, P::Request, S::Response, S::Error>,
     R: Answer<M, S::Response, S::Error, Error: 'static>,
 {
-    /// Makes the first attempt on `ready`. A clone of it is readied for each later one.
     #[inline]
     pub(crate) fn start(ready: &mut S, request: Req, shared: Lease<Shared<P, R>>) -> Self {
-        let call = Call::new(ready.clone(), request, shared);
-        let attempt = Some(ready.call(call.next_request()));
-        Self { attempt, timer: None, backing_off: false, call }
+        let (attempt, call) = Call::start(ready, request, shared);
+        Self { attempt: Some(attempt), timer: None, backing_off: false, call }
     }
 }
 
@@ -66,10 +64,16 @@ where
                 *this.backing_off = false;
             }
             let step = match this.attempt.as_mut().as_pin_mut() {
-                Some(attempt) => attempt.poll(cx).map(|result| {
-                    this.attempt.set(None);
-                    this.call.conclude(result)
-                }),
+                Some(attempt) => match attempt.poll(cx) {
+                    Poll::Ready(mut result) => {
+                        this.attempt.set(None);
+                        if this.call.accept(&mut result) {
+                            return Poll::Ready(result.map_err(R::pass));
+                        }
+                        Poll::Ready(this.call.conclude(result))
+                    }
+                    Poll::Pending => Poll::Pending,
+                },
                 None => match this.call.poll_attempt(cx) {
                     Poll::Ready(Ok(attempt)) => {
                         this.attempt.set(Some(attempt));

@@ -65,7 +65,7 @@ impl<P, B, C, E> Protocol<P, Request<B>, Response<C>, E> for Outbound {
 
     #[inline]
     fn stamp(request: &mut Request<B>, earlier: u32, deadline: Option<Instant>) {
-        if (earlier > 0 || deadline.is_some()) && grpc::is_grpc(request.headers()) {
+        if grpc::is_grpc(request.headers()) {
             grpc_headers::stamp(request, earlier, deadline);
         }
     }
