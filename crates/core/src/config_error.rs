@@ -7,6 +7,7 @@ use crate::time::LONGEST;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     setting: &'static str,
+    section: String,
     value: String,
     allowed: String,
 }
@@ -14,7 +15,12 @@ pub struct ConfigError {
 impl ConfigError {
     /// `allowed` completes the sentence "it must be ...".
     pub fn new(setting: &'static str, value: impl fmt::Debug, allowed: impl Into<String>) -> Self {
-        Self { setting, value: format!("{value:?}"), allowed: allowed.into() }
+        Self {
+            setting,
+            section: String::new(),
+            value: format!("{value:?}"),
+            allowed: allowed.into(),
+        }
     }
 
     /// Fails with [`ConfigError::new`] unless `holds`.
@@ -33,6 +39,13 @@ impl ConfigError {
         Self::ensure(holds, setting, value, "above zero and at most 100 years")
     }
 
+    /// Says that the setting belongs to `section`, such as a tier, itself within any given later.
+    #[must_use]
+    pub fn within(mut self, section: impl fmt::Display) -> Self {
+        self.section = format!("{section}.{}", self.section);
+        self
+    }
+
     /// The name of the setting, as the builder spells it.
     pub fn setting(&self) -> &'static str {
         self.setting
@@ -41,7 +54,8 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` is {}, but it must be {}", self.setting, self.value, self.allowed)
+        let Self { setting, section, value, allowed } = self;
+        write!(f, "`{section}{setting}` is {value}, but it must be {allowed}")
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+pub use tower_weir_burst_bucket::BurstBucketLayer;
 pub use tower_weir_core::{
     Backpressure, BoxError, CircuitState, ConfigError, Custom, Error, Event, EventKind, GiveUp,
     KeyId, LayerKind, Listener, OnReject, Plain, Quota, Rate, Reason, Rejection, RetryCause,
@@ -20,3 +21,11 @@ pub use tower_weir_jitter_retry::{
     BudgetSnapshot, Jitter, JitterRetry, JitterRetryLayer, Repeat, RetryBuilder, RetryConfig,
     RetryFuture, RetryHandle, RetryIf, RetrySnapshot,
 };
+#[cfg(feature = "http")]
+pub use tower_weir_limiter::Used;
+pub use tower_weir_limiter::{
+    Acquire, BackpressureFuture, BackpressureService, Cost, HostSnapshot, KeyHandle, KeyName,
+    KeyOf, Keyed, Limit, LimitConfig, LimitSnapshot, LimiterBuilder, LimiterConfig, LimiterFuture,
+    LimiterHandle, LimiterService, LimiterSnapshot, TierConfig, UnitCost, store,
+};
+pub use tower_weir_rate_limit::RateLimitLayer;

@@ -223,7 +223,8 @@ impl Key {
         Err(why)
     }
 
-    fn client_ip(&self) -> Option<&ClientIp> {
+    /// How this key finds the client's address, if it is one or falls back to one.
+    pub fn client_ip(&self) -> Option<&ClientIp> {
         match &self.0 {
             Kind::Ip(client) => Some(client),
             Kind::First(keys) => keys.iter().find_map(Self::client_ip),

@@ -1,5 +1,8 @@
 //! Finds and holds a server's real limit beneath the configured ceiling.
 
+mod gate;
+
+pub(crate) use self::gate::Gate;
 use tower_weir_core::Rate;
 use tower_weir_core::time::{Nanos, SECOND, TICK, nanos};
 

@@ -1,0 +1,176 @@
+//! A limiter's plain settings, as data.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tower_weir_core::Rate;
+#[cfg(feature = "http")]
+use tower_weir_http::{KeyConfig, QuotaHeaders};
+
+/// Every plain setting of either limiter layer. Each field is the builder method of its name.
+///
+/// With the `serde` feature it loads from a file or the environment, where only `rate` (and a
+/// bucket's `burst`) is required.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
+#[non_exhaustive]
+pub struct LimiterConfig {
+    /// The sustained rate.
+    pub rate: Rate,
+    /// The size of a `BurstBucketLayer`'s bucket. A `RateLimitLayer` has none.
+    pub burst: Option<u32>,
+    /// Other rates for some callers, by the name that `tier_by` gives them.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub tiers: BTreeMap<String, TierConfig>,
+    /// Further limits on the same calls, by name.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub and: BTreeMap<String, LimitConfig>,
+    /// The longest wait. Unset, it is zero on `inbound` and unlimited elsewhere.
+    #[cfg_attr(feature = "serde", serde(default, with = "humantime_serde"))]
+    pub max_wait: Option<Duration>,
+    /// The most calls that may wait at once.
+    #[cfg_attr(feature = "serde", serde(default = "defaults::max_waiters"))]
+    pub max_waiters: usize,
+    /// The most keys that each limit and tier holds.
+    #[cfg_attr(feature = "serde", serde(default = "defaults::max_keys"))]
+    pub max_keys: usize,
+    /// Whether a full table refuses new keys.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub refuse_new_keys: bool,
+    /// Whether to report refusals instead of making them.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub observe_only: bool,
+    /// What calls are counted by, unless the code gives a `key`.
+    #[cfg(feature = "http")]
+    pub key: Option<KeyConfig>,
+    /// Networks whose clients are exempt, on `inbound`.
+    #[cfg(feature = "http")]
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub allow: Vec<String>,
+    /// The quota headers of `inbound` responses.
+    #[cfg(feature = "http")]
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub headers: QuotaHeaders,
+    /// Whether an `outbound` limiter keeps its rate whatever the server says.
+    #[cfg(feature = "http")]
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub fixed_rate: bool,
+    /// The longest pause that a server can impose on an `outbound` limiter.
+    #[cfg(feature = "http")]
+    #[cfg_attr(
+        feature = "serde",
+        serde(default = "defaults::max_pause", with = "humantime_serde")
+    )]
+    pub max_pause: Duration,
+}
+
+/// The rate of one tier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
+pub struct TierConfig {
+    /// The sustained rate.
+    pub rate: Rate,
+    /// The size of the bucket, if the limit is one.
+    pub burst: Option<u32>,
+}
+
+/// The plain settings of a further [`Limit`](crate::Limit).
+///
+/// One that only a file names is of the layer's own kind: a bucket, or else a sliding window.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
+#[non_exhaustive]
+pub struct LimitConfig {
+    /// The sustained rate.
+    pub rate: Rate,
+    /// The size of the bucket, if the limit is one.
+    pub burst: Option<u32>,
+    /// Other rates for some callers.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub tiers: BTreeMap<String, TierConfig>,
+    /// Whether it counts all calls together, whatever their key.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub global: bool,
+    /// Whether each call counts as one, whatever its cost.
+    #[cfg_attr(feature = "serde", serde(default))]
+    pub every_call: bool,
+    /// What calls are counted by, if not by the layer's key.
+    #[cfg(feature = "http")]
+    pub key: Option<KeyConfig>,
+}
+
+impl LimiterConfig {
+    /// The defaults, at this rate and burst.
+    pub fn new(rate: Rate, burst: Option<u32>) -> Self {
+        Self {
+            rate,
+            burst,
+            tiers: BTreeMap::new(),
+            and: BTreeMap::new(),
+            max_wait: None,
+            max_waiters: defaults::max_waiters(),
+            max_keys: defaults::max_keys(),
+            refuse_new_keys: false,
+            observe_only: false,
+            #[cfg(feature = "http")]
+            key: None,
+            #[cfg(feature = "http")]
+            allow: Vec::new(),
+            #[cfg(feature = "http")]
+            headers: QuotaHeaders::default(),
+            #[cfg(feature = "http")]
+            fixed_rate: false,
+            #[cfg(feature = "http")]
+            max_pause: defaults::max_pause(),
+        }
+    }
+
+    /// The layer's own limit, which has no name, and then the further ones.
+    pub(crate) fn limits(&self) -> impl Iterator<Item = (&str, LimitConfig)> {
+        let own =
+            LimitConfig { tiers: self.tiers.clone(), ..LimitConfig::new(self.rate, self.burst) };
+        let further = self.and.iter().map(|(name, limit)| (name.as_str(), limit.clone()));
+        [("", own)].into_iter().chain(further)
+    }
+}
+
+impl LimitConfig {
+    /// The defaults, at this rate and burst.
+    pub fn new(rate: Rate, burst: Option<u32>) -> Self {
+        Self {
+            rate,
+            burst,
+            tiers: BTreeMap::new(),
+            global: false,
+            every_call: false,
+            #[cfg(feature = "http")]
+            key: None,
+        }
+    }
+
+    /// The settings for a tier, if this limit sets it apart. The default tier has no name.
+    pub(crate) fn tier(&self, name: &str) -> Option<TierConfig> {
+        match name {
+            "" => Some(TierConfig { rate: self.rate, burst: self.burst }),
+            name => self.tiers.get(name).copied(),
+        }
+    }
+}
+
+mod defaults {
+    pub(super) fn max_waiters() -> usize {
+        100_000
+    }
+
+    pub(super) fn max_keys() -> usize {
+        1_000_000
+    }
+
+    #[cfg(feature = "http")]
+    pub(super) fn max_pause() -> std::time::Duration {
+        std::time::Duration::from_secs(60)
+    }
+}

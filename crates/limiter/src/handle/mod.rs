@@ -1,0 +1,86 @@
+//! A limiter from outside the request path.
+
+mod acquire;
+mod key;
+mod snapshot;
+
+use std::sync::Arc;
+
+use tower_weir_core::{ConfigError, KeyId, Rate, Rejection};
+
+pub use self::acquire::Acquire;
+pub use self::key::{KeyHandle, KeyName};
+pub use self::snapshot::{HostSnapshot, LimitSnapshot, LimiterSnapshot};
+use crate::LimiterConfig;
+use crate::claim::Claim;
+use crate::limiter::Limiter;
+
+/// Inspects and changes a running limiter, and takes permits from it without a service.
+#[derive(Clone, Debug)]
+pub struct LimiterHandle(pub(crate) Arc<Limiter>);
+
+impl LimiterHandle {
+    /// Takes `permits` if they are there now and nobody is waiting for them.
+    ///
+    /// A `shared` limiter cannot know that without asking its store, so it refuses with
+    /// [`StoreUnavailable`](tower_weir_core::Reason::StoreUnavailable). Use
+    /// [`acquire`](Self::acquire) with a `max_wait` of zero there.
+    #[inline]
+    pub fn try_acquire(&self, permits: u32) -> Result<(), Rejection> {
+        acquire::at_once(&self.0, &mut self.claim(permits))
+    }
+
+    /// Waits in line for `permits`, for up to `max_wait`.
+    pub fn acquire(&self, permits: u32) -> Acquire {
+        Acquire::new(self.0.clone(), self.claim(permits))
+    }
+
+    /// One key's quota, to inspect, reset or take permits from.
+    ///
+    /// Name it by its text (a header's value, an address, `https://api.example`), by an `IpAddr`,
+    /// by the texts of a combination's parts, or by [`KeyId::of`] any other value. The quota of a
+    /// limiter without keys goes by any name, such as [`KeyId::GLOBAL`].
+    pub fn key<'a>(&self, name: impl Into<KeyName<'a>>) -> KeyHandle {
+        KeyHandle::new(self.0.clone(), &name.into())
+    }
+
+    /// Changes the layer's own rate. Usage is kept, and waiters follow the new rate.
+    pub fn set_rate(&self, rate: Rate) -> Result<(), ConfigError> {
+        self.0.reconfigure(|config| config.rate = rate)
+    }
+
+    /// Changes a bucket's burst. Usage is kept: with 4 of 5 used, a burst of 10 leaves 6.
+    pub fn set_burst(&self, burst: u32) -> Result<(), ConfigError> {
+        self.0.reconfigure(|config| config.burst = Some(burst))
+    }
+
+    /// The settings in force, to change and [`apply`](Self::apply).
+    pub fn config(&self) -> LimiterConfig {
+        self.0.config()
+    }
+
+    /// Replaces every plain setting, keeping usage. On an error nothing changes.
+    ///
+    /// Rates, bursts, `max_wait`, `max_waiters`, `max_pause` and `observe_only` may differ from
+    /// those in force. Calls that already wait keep the `max_wait` that they came under.
+    pub fn apply(&self, config: &LimiterConfig) -> Result<(), ConfigError> {
+        self.0.reconfigure(|current| current.clone_from(config))
+    }
+
+    /// Says whether [`apply`](Self::apply) would accept `config`, and changes nothing.
+    pub fn check(&self, config: &LimiterConfig) -> Result<(), ConfigError> {
+        self.0.vet(config)
+    }
+
+    /// The state of this process's limiter. It visits every key, so keep it off the request path.
+    pub fn snapshot(&self) -> LimiterSnapshot {
+        LimiterSnapshot::of(&self.0)
+    }
+
+    #[inline]
+    fn claim(&self, permits: u32) -> Claim {
+        let mut claim = Claim::new(permits);
+        self.0.aim(&mut claim, KeyId::GLOBAL);
+        claim
+    }
+}

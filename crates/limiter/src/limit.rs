@@ -1,0 +1,67 @@
+use tower_weir_core::Rate;
+#[cfg(feature = "http")]
+use tower_weir_http::Key;
+
+use crate::meter::Recipe;
+use crate::{LimitConfig, TierConfig};
+
+/// A further limit for a builder's [`and`](crate::LimiterBuilder::and), from
+/// `RateLimitLayer::limit` or `BurstBucketLayer::limit`.
+///
+/// It counts by the layer's key unless told otherwise.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Limit {
+    pub(crate) config: LimitConfig,
+    pub(crate) hooks: LimitHooks,
+}
+
+/// What only code can say about a limit.
+#[derive(Clone, Debug)]
+pub(crate) struct LimitHooks {
+    pub(crate) recipe: Recipe,
+    #[cfg(feature = "http")]
+    pub(crate) key: Option<Key>,
+}
+
+impl LimitHooks {
+    pub(crate) fn new(recipe: Recipe) -> Self {
+        Self {
+            recipe,
+            #[cfg(feature = "http")]
+            key: None,
+        }
+    }
+}
+
+impl Limit {
+    #[doc(hidden)]
+    pub fn new(recipe: Recipe, rate: Rate, burst: Option<u32>) -> Self {
+        Self { config: LimitConfig::new(rate, burst), hooks: LimitHooks::new(recipe) }
+    }
+
+    /// Counts by this key instead of the layer's, on `inbound` and `outbound`.
+    #[cfg(feature = "http")]
+    pub fn key(mut self, key: impl Into<Key>) -> Self {
+        self.hooks.key = Some(key.into());
+        self
+    }
+
+    /// Counts all calls together, whatever their key.
+    pub fn global(mut self) -> Self {
+        self.config.global = true;
+        self
+    }
+
+    /// Counts each call as one, whatever it costs or is settled at: requests beside tokens.
+    pub fn every_call(mut self) -> Self {
+        self.config.every_call = true;
+        self
+    }
+
+    /// Gives a tier its own rate, and a bucket's tier its own burst (otherwise pass `None`).
+    pub fn tier(mut self, name: &str, rate: Rate, burst: impl Into<Option<u32>>) -> Self {
+        self.config.tiers.insert(name.to_owned(), TierConfig { rate, burst: burst.into() });
+        self
+    }
+}

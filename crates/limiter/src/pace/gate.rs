@@ -1,0 +1,105 @@
+//! The pace of every host, as one more limit that calls must pass.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_weir_core::KeyId;
+use tower_weir_core::table::{Bound, KeyTable, Ledger};
+use tower_weir_core::time::{Nanos, SECOND, nanos};
+
+use super::{Bounds, Departure, Feedback, Lesson, Pace};
+use crate::algorithm::{Rule, Shape};
+use crate::claim::{Ask, Tally};
+use crate::meter::Share;
+
+/// How long a host that has taught nothing is remembered, so that its answers find its name.
+const LINGER: Nanos = 60 * SECOND;
+
+pub(crate) struct Gate(KeyTable<Bounds>);
+
+#[derive(Default)]
+pub(crate) struct Host {
+    pace: Pace,
+    name: Option<Arc<str>>,
+    linger_until: Nanos,
+}
+
+impl Ledger for Bounds {
+    type Entry = Host;
+
+    fn fresh(&self) -> Host {
+        Host::default()
+    }
+
+    fn weight(&self, host: &Host, now: Nanos) -> u64 {
+        host.pace.weight(now).saturating_add((now < host.linger_until).into())
+    }
+}
+
+fn bounds(rule: Rule, max_pause: Duration) -> Bounds {
+    let burst = if rule.shape == Shape::Metronome { 1 } else { rule.capacity };
+    Bounds { ceiling: rule.rate, burst, max_pause: nanos(max_pause) }
+}
+
+impl Gate {
+    pub(crate) fn new(rule: Rule, max_pause: Duration, max_keys: usize) -> Self {
+        Self(KeyTable::new(bounds(rule, max_pause), Bound { max_keys, refuse_newcomers: false }))
+    }
+
+    pub(crate) fn set_bounds(&self, rule: Rule, max_pause: Duration, now: Nanos) {
+        self.0.revise(now, |_| bounds(rule, max_pause), |_, _, _, _| {});
+    }
+
+    /// Notes the wait, and records a departure if the ask takes and every limit has room.
+    #[inline]
+    pub(crate) fn decide(&self, share: &Share, ask: &Ask<'_>, tally: &mut Tally) -> Departure {
+        let departure = self.0.update(share.key, ask.now, |bounds, host, now| {
+            tally.note_wait(share.limit, host.pace.wait(bounds, now, share.ahead, share.cost));
+            if !(ask.take && tally.passes()) {
+                return Departure::default();
+            }
+            if host.name.is_none() {
+                host.name = ask.host.map(Arc::from);
+            }
+            host.linger_until = now + LINGER;
+            host.pace.depart(bounds, now, share.cost, ask.from_line)
+        });
+        departure.unwrap_or_default()
+    }
+
+    /// Learns from an answer. A lesson comes with the host's name, for events.
+    #[inline]
+    pub(crate) fn learn(
+        &self,
+        key: KeyId,
+        now: Nanos,
+        departure: Departure,
+        feedback: &Feedback,
+    ) -> Option<(Lesson, Option<Arc<str>>)> {
+        let learned = self.0.update(key, now, |bounds, host, now| {
+            let lesson = host.pace.learn(bounds, now, departure, feedback);
+            (lesson != Lesson::default()).then(|| (lesson, host.name.clone()))
+        });
+        learned.flatten()
+    }
+
+    /// Takes up a pause that was asked of another replica.
+    pub(crate) fn pause(&self, key: KeyId, now: Nanos, pause: Nanos) {
+        self.0.update(key, now, |bounds, host, now| {
+            host.pace.pause_until(bounds, now, now.saturating_add(pause));
+        });
+    }
+
+    pub(crate) fn forget(&self, key: KeyId, now: Nanos) {
+        self.0.update(key, now, |_, host, _| host.pace = Pace::default());
+    }
+
+    /// The name and pace of each host that is held below the ceiling.
+    pub(crate) fn slowed(&self, now: Nanos) -> Vec<(Option<Arc<str>>, f64)> {
+        let mut slowed = Vec::new();
+        self.0.revise(now, Bounds::clone, |bounds, _, host, now| {
+            slowed.extend(host.pace.per_second(bounds, now).map(|pace| (host.name.clone(), pace)));
+        });
+        slowed
+    }
+}

@@ -1,0 +1,210 @@
+//! The limiter's side of a shared [`Store`].
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+use tower_weir_core::time::nanos;
+use tower_weir_core::{EventKind, KeyId, Reason};
+
+use crate::claim::{Ask, Claim, Tally};
+use crate::limiter::{Account, Limiter};
+use crate::meter::Amendment;
+use crate::store::{Action, Charge, Pending, Reply, Request, Store, StoreError, WhenDown};
+
+pub(crate) struct Remote {
+    store: Arc<dyn Store>,
+    name: String,
+    down: AtomicBool,
+}
+
+impl Remote {
+    pub(crate) fn new(store: Arc<dyn Store>, name: String) -> Self {
+        Self { store, name, down: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.down.load(Relaxed)
+    }
+
+    /// Puts a question to the store, unless this process can tell that the call cannot pass.
+    pub(crate) fn ask(
+        &self,
+        limiter: &Limiter,
+        claim: &mut Claim,
+        ask: &Ask<'_>,
+    ) -> Result<Pending, Tally> {
+        let mut charges = charges(limiter, claim, |limit| limit.cost(claim.cost));
+        let mut tally = Tally::default();
+        for (index, (charge, limit)) in charges.iter_mut().zip(&limiter.limits).enumerate() {
+            charge.ahead = limit.ahead(ask);
+            if charge.cost > charge.rule.capacity {
+                tally.note_hopeless(index, Reason::CostTooHigh);
+            }
+        }
+        if ask.take {
+            limiter.pace(claim, &Ask { take: false, ..*ask }, &mut tally);
+        }
+        if !tally.passes() {
+            return Err(tally);
+        }
+        let action =
+            if ask.take { Action::Take { from_line: ask.from_line } } else { Action::Peek };
+        Ok(self.run(action, &charges, limiter.is_paced().then(|| claim.parts[0].key)))
+    }
+
+    /// Turns the store's outcome for `ask` into a decision.
+    pub(crate) fn conclude(
+        &self,
+        limiter: &Limiter,
+        claim: &mut Claim,
+        ask: &Ask<'_>,
+        outcome: Result<Reply, StoreError>,
+    ) -> Tally {
+        let down = outcome.is_err();
+        if self.is_down() != down && self.down.swap(down, Relaxed) != down {
+            let event = match &outcome {
+                Ok(_) => EventKind::StoreBack,
+                Err(error) => EventKind::StoreLost(error.cause.as_ref()),
+            };
+            limiter.reporter.report(None, event);
+        }
+        let mut tally = Tally::default();
+        match outcome.map_err(|error| error.policy) {
+            Ok(reply) => return self.accept(limiter, claim, ask, &reply),
+            Err(WhenDown::LimitLocally) => return limiter.decide(claim, ask),
+            Err(WhenDown::RefuseAll) => tally.note_hopeless(0, Reason::StoreUnavailable),
+            Err(WhenDown::AllowAll) => self.admit_here(limiter, claim, ask, &mut tally),
+        }
+        tally
+    }
+
+    fn accept(&self, limiter: &Limiter, claim: &mut Claim, ask: &Ask<'_>, reply: &Reply) -> Tally {
+        let mut tally = tally(reply, ask.want_quota);
+        claim.standing = tally.standing;
+        #[cfg(feature = "http")]
+        if let Some(gate) = limiter.http.gate.as_ref().filter(|_| !reply.paused.is_zero()) {
+            gate.pause(claim.parts[0].key, ask.now, nanos(reply.paused));
+        }
+        if ask.take && tally.passes() {
+            claim.stored = Some(reply.readings.iter().map(|reading| reading.stamp).collect());
+            self.admit_here(limiter, claim, ask, &mut tally);
+            if !tally.passes() {
+                // Others passed the gate while the store was deciding.
+                self.amend(limiter, Amendment::Refund, claim, |limit| limit.cost(claim.cost));
+                claim.stored = None;
+            }
+        }
+        tally
+    }
+
+    /// Passes the gate, and keeps this process's meters current so that they can take over.
+    fn admit_here(&self, limiter: &Limiter, claim: &mut Claim, ask: &Ask<'_>, tally: &mut Tally) {
+        limiter.pace(claim, ask, tally);
+        if ask.take && tally.passes() {
+            let cost = claim.cost;
+            limiter.amend_own(Amendment::Force, claim, |limit| limit.cost(cost));
+            limiter.publish_keys(ask.now);
+        }
+    }
+
+    /// Sends a correction, without waiting for it.
+    pub(crate) fn amend(
+        &self,
+        limiter: &Limiter,
+        how: Amendment,
+        claim: &Claim,
+        amount: impl Fn(&Account) -> u32,
+    ) {
+        let mut charges = charges(limiter, claim, amount);
+        let action = match (how, &claim.stored) {
+            (Amendment::Force, _) => Action::Force,
+            (Amendment::Refund, Some(stamps)) => {
+                charges.iter_mut().zip(stamps).for_each(|(charge, stamp)| charge.stamp = *stamp);
+                Action::Refund
+            }
+            _ => return,
+        };
+        charges.retain(|charge| charge.cost > 0);
+        if !charges.is_empty() {
+            drop(self.run(action, &charges, None));
+        }
+    }
+
+    /// Has every replica hold back calls with this claim's key.
+    #[cfg(feature = "http")]
+    pub(crate) fn pause(&self, limiter: &Limiter, claim: &Claim, pause: std::time::Duration) {
+        let charges = charges(limiter, claim, |_| 0);
+        drop(self.run(Action::Pause(pause), &charges, Some(claim.parts[0].key)));
+    }
+
+    pub(crate) fn peek(&self, limiter: &Limiter, claim: &Claim) -> Pending {
+        self.run(Action::Peek, &charges(limiter, claim, |_| 0), None)
+    }
+
+    /// The store's counterpart of [`Limiter::reset`].
+    pub(crate) fn reset(
+        &self,
+        limiter: &Limiter,
+        key: impl Fn(usize) -> Option<KeyId>,
+    ) -> Option<Pending> {
+        let mut charges = Vec::new();
+        for (index, limit) in limiter.limits.iter().enumerate() {
+            if let Some(key) = key(index) {
+                charges
+                    .extend(limit.meters().map(|(_, tier)| charge(limiter, limit, tier, key, 0)));
+            }
+        }
+        (!charges.is_empty()).then(|| self.run(Action::Reset, &charges, None))
+    }
+
+    fn run(&self, action: Action, charges: &[Charge<'_>], pause_key: Option<KeyId>) -> Pending {
+        self.store.run(Request { name: &self.name, action, charges, pause_key })
+    }
+}
+
+fn tally(reply: &Reply, want_quota: bool) -> Tally {
+    let mut tally = Tally::default();
+    for (limit, reading) in reply.readings.iter().enumerate() {
+        tally.note_wait(limit, nanos(reading.wait));
+    }
+    tally.note_wait(0, nanos(reply.paused));
+    for (limit, reading) in reply.readings.iter().enumerate().filter(|_| want_quota) {
+        tally.note_quota(limit, || reading.quota);
+    }
+    tally
+}
+
+fn charges<'a>(
+    limiter: &'a Limiter,
+    claim: &Claim,
+    amount: impl Fn(&Account) -> u32,
+) -> SmallVec<[Charge<'a>; 2]> {
+    let parts = limiter.limits.iter().zip(&claim.parts);
+    parts.map(|(limit, part)| charge(limiter, limit, claim.tier, part.key, amount(limit))).collect()
+}
+
+fn charge<'a>(
+    limiter: &'a Limiter,
+    limit: &'a Account,
+    tier: u8,
+    key: KeyId,
+    cost: u32,
+) -> Charge<'a> {
+    let (meter, tier) = limit.meter(tier);
+    let tier = &limiter.tiers[usize::from(tier)];
+    Charge { limit: &limit.name, tier, key, rule: meter.rule(), cost, ahead: 0, stamp: 0 }
+}
+
+impl Clone for Remote {
+    fn clone(&self) -> Self {
+        Self::new(self.store.clone(), self.name.clone())
+    }
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Remote").field("name", &self.name).finish_non_exhaustive()
+    }
+}
