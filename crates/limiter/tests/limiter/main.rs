@@ -1,0 +1,12 @@
+//! Both limiter layers through their public API, on a paused clock.
+
+mod backpressure;
+mod handle;
+mod inbound;
+mod line;
+mod outbound;
+mod readiness;
+mod schedule;
+mod settings;
+mod several;
+mod support;
