@@ -134,6 +134,11 @@ impl Key {
         matches!(self.0, Kind::Global)
     }
 
+    /// Whether this is [`Key::host`], the only key that events may show.
+    pub fn is_host(&self) -> bool {
+        matches!(self.0, Kind::Host(_))
+    }
+
     /// The request's id, which is [`KeyId::GLOBAL`] if it lacks its key.
     ///
     /// A missing peer address is a fault of the server, not of the request. It gives

@@ -1,0 +1,123 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use pin_project_lite::pin_project;
+use tower_weir_core::answer::Answer;
+use tower_weir_core::{Rejection, line_signal};
+
+use crate::call::{Call, Line};
+use crate::classify::{is_timeout, of_refusal};
+use crate::mode::ReadResponse;
+use crate::{Classify, Verdict};
+
+const FINISHED: &str = "a breaker's future was polled after it finished";
+
+pin_project! {
+    /// The future of a [`CircuitBreaker`](crate::CircuitBreaker), around the inner future `F`
+    /// whose error is `E`.
+    #[must_use = "futures do nothing unless polled"]
+    pub struct BreakerFuture<F, E, M, C, R> {
+        #[pin]
+        state: State<F, E>,
+        classifier: C,
+        answer: R,
+        mode: PhantomData<fn() -> M>,
+    }
+}
+
+pin_project! {
+    #[project = Projected]
+    pub(crate) enum State<F, E> {
+        Called { #[pin] inner: F, call: Option<Call> },
+        Refused { rejection: Option<Rejection> },
+        // The inner service's `poll_ready` failed inside `call`.
+        Broken { error: Option<Box<E>> },
+    }
+}
+
+impl<F, E, M, C, R> BreakerFuture<F, E, M, C, R> {
+    #[inline]
+    pub(crate) fn new(state: State<F, E>, classifier: C, answer: R) -> Self {
+        Self { state, classifier, answer, mode: PhantomData }
+    }
+}
+
+impl<F, Res, E, M, C, R> Future for BreakerFuture<F, E, M, C, R>
+where
+    F: Future<Output = Result<Res, E>>,
+    E: 'static,
+    M: ReadResponse<Res>,
+    C: Classify<Res, E>,
+    R: Answer<M::Manner, Res, E>,
+{
+    type Output = Result<M::Response, R::Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let rejection = match this.state.as_mut().project() {
+            Projected::Refused { rejection } => rejection.take().expect(FINISHED),
+            Projected::Broken { error } => {
+                return Poll::Ready(Err(R::pass(*error.take().expect(FINISHED))));
+            }
+            Projected::Called { inner, call: slot } => {
+                let call = slot.as_mut().expect(FINISHED);
+                // A call that has not left its line must not reach a backend whose circuit has
+                // opened since. A handler is never recalled: it may be waiting half way through.
+                let recallable = !M::INBOUND && call.line() == Line::Waiting && call.is_admitted();
+                if recallable && let Some(rejection) = call.enter() {
+                    this.state.set(State::Refused { rejection: None });
+                    rejection
+                } else {
+                    call.before_poll();
+                    let (polled, in_line) = line_signal::watch(|| inner.poll(cx));
+                    let Poll::Ready(result) = polled else {
+                        call.after_pending(in_line);
+                        return Poll::Pending;
+                    };
+                    let call = slot.take().expect(FINISHED);
+                    let result = conclude::<M, _, _>(call, result, in_line, this.classifier);
+                    return Poll::Ready(result.map_err(R::pass));
+                }
+            }
+        };
+        Poll::Ready(this.answer.refuse(rejection).map(M::pass))
+    }
+}
+
+/// Gives the verdict on `result`. `in_line` says that it came about without the call ever leaving.
+#[inline]
+fn conclude<M: ReadResponse<Res>, Res, E: 'static>(
+    mut call: Call,
+    result: Result<Res, E>,
+    in_line: bool,
+    classifier: &impl Classify<Res, E>,
+) -> Result<M::Response, E> {
+    let error = result.as_ref().err();
+    let verdict = if let Some(verdict) = error.and_then(Rejection::within).and_then(of_refusal) {
+        verdict
+    } else if in_line {
+        Verdict::Ignore
+    } else if call.line() != Line::NeverJoined && error.is_some_and(is_timeout) {
+        // The line used up some of the timeout, perhaps nearly all.
+        call.cut_short();
+        return result.map(M::pass);
+    } else {
+        classifier.classify(&result)
+    };
+    match result {
+        Ok(response) if verdict == Verdict::Success => Ok(M::judge(response, call)),
+        result => {
+            call.finish(verdict);
+            result.map(M::pass)
+        }
+    }
+}
+
+impl<F, E, M, C, R> fmt::Debug for BreakerFuture<F, E, M, C, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BreakerFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,121 @@
+//! Following a gRPC response to the status in its trailers.
+
+use std::any::Any;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tower_weir_core::time::{Nanos, SECOND};
+use tower_weir_http::grpc;
+
+use crate::Verdict;
+use crate::call::Call;
+
+/// A stream may never end, so a probe whose messages still flow this long after its headers has
+/// passed.
+const STREAM_PROVEN_AFTER: Nanos = SECOND;
+
+pin_project! {
+    /// A response body that tells its breaker how a gRPC call ended. Its frames pass unchanged.
+    ///
+    /// An error in the body is a failure. A body that is dropped before its trailers is a success
+    /// if it has delivered data, and otherwise is not counted.
+    #[derive(Debug, Default)]
+    pub struct WatchedBody<B> {
+        #[pin]
+        inner: B,
+        watch: Option<Watch>,
+    }
+}
+
+#[derive(Debug)]
+struct Watch {
+    call: Call,
+    headers_at: Nanos,
+    delivered: bool,
+}
+
+impl<B> WatchedBody<B> {
+    pub(super) fn new(inner: B, call: Option<Call>) -> Self {
+        let watch = |mut call: Call| Watch { headers_at: call.answered(), call, delivered: false };
+        Self { inner, watch: call.map(watch) }
+    }
+}
+
+impl Watch {
+    /// The verdict, if the body's next item settles it.
+    fn see<D, E>(&mut self, item: &Option<Result<Frame<D>, E>>) -> Option<Verdict> {
+        let circuit = self.call.circuit();
+        match item.as_ref().map(|item| item.as_ref().map(Frame::trailers_ref)) {
+            None => Some(Verdict::Success),
+            Some(Err(_)) => Some(Verdict::Failure),
+            Some(Ok(Some(trailers))) => {
+                Some(circuit.common.judges.grpc(grpc::status(trailers).unwrap_or(grpc::UNKNOWN)))
+            }
+            Some(Ok(None)) => {
+                self.delivered = true;
+                let half_open = circuit.gate.outlook().is_none();
+                (half_open && circuit.common.clock.now() >= self.headers_at + STREAM_PROVEN_AFTER)
+                    .then_some(Verdict::Success)
+            }
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.call.finish(if self.delivered { Verdict::Success } else { Verdict::Ignore });
+    }
+}
+
+impl<B: Body> Body for WatchedBody<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        let this = self.project();
+        let item = ready!(this.inner.poll_frame(cx));
+        if let Some(watch) = this.watch
+            && let Some(verdict) = watch.see(&item)
+        {
+            watch.call.finish(verdict);
+            *this.watch = None;
+        }
+        Poll::Ready(item)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+/// For the ready-made refusals of an outer `inbound` layer.
+impl<B: From<String>> From<String> for WatchedBody<B> {
+    fn from(text: String) -> Self {
+        Self::new(text.into(), None)
+    }
+}
+
+/// Watches a body without changing its type, which is possible for those that box any other.
+#[cfg_attr(not(any(feature = "axum", feature = "tonic")), expect(unused_variables))]
+pub(super) fn watch_in_place(body: &mut dyn Any, mut call: Call) {
+    #[cfg(feature = "tonic")]
+    if let Some(body) = body.downcast_mut::<tonic::body::Body>() {
+        *body = tonic::body::Body::new(WatchedBody::new(std::mem::take(body), Some(call)));
+        return;
+    }
+    #[cfg(feature = "axum")]
+    if let Some(body) = body.downcast_mut::<axum::body::Body>() {
+        *body = axum::body::Body::new(WatchedBody::new(std::mem::take(body), Some(call)));
+        return;
+    }
+    call.finish(Verdict::Success);
+}

@@ -1,0 +1,247 @@
+//! The state machine of one circuit. It is told the time, and knows nothing of threads or futures.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+
+use tower_weir_core::CircuitState;
+use tower_weir_core::time::Nanos;
+
+use crate::Verdict;
+use crate::config::Rules;
+use crate::window::{Counts, Window};
+
+/// Numbers the stretches of a circuit's life. A call carries the one in which it was admitted.
+///
+/// It goes up at every change of state, and whenever unanswered probes lose their slots.
+pub(crate) type Generation = u64;
+
+/// An operator's command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Switch {
+    ForceOpen,
+    ForceClosed,
+    Reset,
+}
+
+/// What a circuit would do with the next call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    Closed(Generation),
+    ProbeWanted,
+    /// Every probe slot is taken, at the latest until this moment.
+    ProbesOut(Nanos),
+    OpenUntil(Nanos),
+    ForcedOpen,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Phase {
+    #[default]
+    Closed,
+    /// `luck` is this period's random draw, for jitter.
+    Open {
+        since: Nanos,
+        luck: u32,
+    },
+    HalfOpen(Probes),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Probes {
+    out: u64,
+    passed: u64,
+    failed: u64,
+    last_admitted: Nanos,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Machine {
+    phase: Phase,
+    forced: bool,
+    generation: Generation,
+    /// The generation in which this phase began. Results from earlier ones are stale.
+    phase_began: Generation,
+    window: Window,
+    failures_in_a_row: u32,
+    reopenings: u32,
+    /// The latest time seen, as threads may reach the lock out of order.
+    now: Nanos,
+    /// Changes of state, as (from, to), that are still to be reported.
+    pub(crate) changes: VecDeque<(CircuitState, CircuitState)>,
+}
+
+impl Machine {
+    /// Makes the changes that time, or new rules, call for. It precedes every other operation.
+    pub(crate) fn advance(&mut self, now: Nanos, rules: &Rules) {
+        self.now = self.now.max(now);
+        self.weigh_probes(rules);
+        match (self.outlook(rules), &mut self.phase) {
+            (Outlook::OpenUntil(end), _) if self.now >= end => {
+                self.enter(Phase::HalfOpen(Probes::default()));
+            }
+            (Outlook::ProbesOut(end), Phase::HalfOpen(probes)) if self.now >= end => {
+                probes.out = 0;
+                self.generation += 1;
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn outlook(&self, rules: &Rules) -> Outlook {
+        match self.phase {
+            Phase::Closed => Outlook::Closed(self.generation),
+            Phase::Open { .. } if self.forced => Outlook::ForcedOpen,
+            Phase::Open { since, luck } => {
+                Outlook::OpenUntil(since + self.open_period(luck, rules))
+            }
+            Phase::HalfOpen(Probes { out, passed, failed, last_admitted }) => {
+                if out + passed + failed < rules.probes.into() {
+                    Outlook::ProbeWanted
+                } else {
+                    Outlook::ProbesOut(last_admitted + rules.probe_timeout)
+                }
+            }
+        }
+    }
+
+    /// Admits a call, if the outlook allows one.
+    pub(crate) fn admit(&mut self, rules: &Rules) -> Option<Generation> {
+        match (self.outlook(rules), &mut self.phase) {
+            (Outlook::Closed(_), _) => {}
+            (Outlook::ProbeWanted, Phase::HalfOpen(probes)) => {
+                probes.out += 1;
+                probes.last_admitted = self.now;
+            }
+            _ => return None,
+        }
+        Some(self.generation)
+    }
+
+    /// Records the end of a call that was admitted in generation `admitted`.
+    pub(crate) fn record(
+        &mut self,
+        admitted: Generation,
+        verdict: Verdict,
+        slow: bool,
+        rules: &Rules,
+    ) {
+        if admitted < self.phase_began {
+            return;
+        }
+        let failed = verdict == Verdict::Failure;
+        match &mut self.phase {
+            Phase::Closed if verdict != Verdict::Ignore => self.count(failed, slow, rules),
+            Phase::HalfOpen(probes) => {
+                // A probe that lost its slot has none to give back, but its answer still counts:
+                // otherwise a backend slower than `probe_timeout` could never close the circuit.
+                probes.out -= u64::from(admitted == self.generation);
+                match verdict {
+                    Verdict::Ignore => {}
+                    Verdict::Success if !slow => probes.passed += 1,
+                    Verdict::Success | Verdict::Failure => probes.failed += 1,
+                }
+                self.weigh_probes(rules);
+            }
+            Phase::Closed | Phase::Open { .. } => {}
+        }
+    }
+
+    /// Records prompt successes of this generation that ended before the window's newest bucket.
+    pub(crate) fn credit(&mut self, successes: u64) {
+        if successes > 0 {
+            self.window.add_to_newest(Counts { calls: successes, ..Counts::default() });
+            self.failures_in_a_row = 0;
+        }
+    }
+
+    pub(crate) fn switch(&mut self, switch: Switch) {
+        self.forced = switch != Switch::Reset;
+        match switch {
+            Switch::ForceOpen => self.open(),
+            Switch::ForceClosed | Switch::Reset => self.close(),
+        }
+    }
+
+    pub(crate) fn state(&self) -> CircuitState {
+        match self.phase {
+            Phase::Closed => CircuitState::Closed,
+            Phase::Open { .. } => CircuitState::Open,
+            Phase::HalfOpen(_) => CircuitState::HalfOpen,
+        }
+    }
+
+    pub(crate) fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    pub(crate) fn is_forced(&self) -> bool {
+        self.forced
+    }
+
+    pub(crate) fn now(&self) -> Nanos {
+        self.now
+    }
+
+    pub(crate) fn window(&self) -> &Window {
+        &self.window
+    }
+
+    fn count(&mut self, failed: bool, slow: bool, rules: &Rules) {
+        let call = Counts { calls: 1, failures: failed.into(), slow: slow.into() };
+        self.window.record(call, self.now, rules.window);
+        self.failures_in_a_row = if failed { self.failures_in_a_row.saturating_add(1) } else { 0 };
+
+        let totals = self.window.totals(self.now, rules.window);
+        let enough_calls = totals.calls >= rules.min_calls.into();
+        let too_many_failed =
+            failed && rules.failure_ratio.is_some_and(|r| totals.failures >= r.of(totals.calls));
+        let too_many_slow = slow && totals.slow >= rules.slow_ratio.of(totals.calls);
+        let too_many_in_a_row =
+            rules.consecutive_failures.is_some_and(|limit| self.failures_in_a_row >= limit);
+        if !self.forced && (enough_calls && (too_many_failed || too_many_slow) || too_many_in_a_row)
+        {
+            self.open();
+        }
+    }
+
+    /// Leaves half-open as soon as the remaining probes could not change the result.
+    fn weigh_probes(&mut self, rules: &Rules) {
+        let Phase::HalfOpen(probes) = self.phase else { return };
+        let needed = rules.probe_ratio.of(rules.probes.into());
+        if probes.passed >= needed {
+            self.close();
+        } else if probes.failed + needed > rules.probes.into() {
+            self.reopenings = self.reopenings.saturating_add(1);
+            self.open();
+        }
+    }
+
+    fn open_period(&self, luck: u32, rules: &Rules) -> Nanos {
+        let grown = rules.open_for.saturating_mul(2u64.saturating_pow(self.reopenings));
+        let full = grown.min(rules.max_open_for);
+        let jitter = (u128::from(rules.open_jitter.of(full)) * u128::from(luck)) >> u32::BITS;
+        full - jitter as u64
+    }
+
+    fn open(&mut self) {
+        let luck = RandomState::new().hash_one(()) as u32;
+        self.enter(Phase::Open { since: self.now, luck });
+    }
+
+    fn close(&mut self) {
+        self.window = Window::default();
+        self.failures_in_a_row = 0;
+        self.reopenings = 0;
+        self.enter(Phase::Closed);
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        let from = self.state();
+        self.phase = phase;
+        self.generation += 1;
+        self.phase_began = self.generation;
+        if from != self.state() {
+            self.changes.push_back((from, self.state()));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What differs between the ways in. These traits cannot be named outside the crate.
+
+use tower_weir_core::{Backpressure, KeyId, Plain, Reason};
+
+use crate::Verdict;
+use crate::breaker::Breaker;
+use crate::call::Call;
+
+pub trait Mode {
+    /// The mode in whose manner it refuses.
+    type Manner;
+    /// Whether it guards a server's own handlers.
+    const INBOUND: bool = false;
+    /// Whether it guards calls to other hosts.
+    const OUTBOUND: bool = false;
+    /// Whether it reports not-ready instead of refusing.
+    const BACKPRESSURE: bool = false;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a breaker in mode `{Self}` cannot wrap a service from `{Req}`",
+    note = "`inbound` and `outbound` take an `http::Request`; `builder` takes any request"
+)]
+pub trait ReadRequest<Req>: Mode {
+    #[inline]
+    fn key(_breaker: &Breaker, _request: &Req) -> Result<KeyId, Reason> {
+        Ok(KeyId::GLOBAL)
+    }
+
+    /// What events call the request's circuit.
+    fn host(_breaker: &Breaker, _request: &Req) -> Option<Box<str>> {
+        None
+    }
+
+    #[inline]
+    fn needs_grpc_answer(_request: &Req) -> bool {
+        false
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a breaker in mode `{Self}` cannot wrap a service that returns `{Res}`",
+    note = "`inbound` and `outbound` read an `http::Response`; `builder` takes any response"
+)]
+pub trait ReadResponse<Res>: Mode {
+    type Response;
+
+    /// Finishes a call whose response the classifier found no fault with.
+    fn judge(response: Res, call: Call) -> Self::Response;
+
+    /// Passes on a response that needs no verdict.
+    fn pass(response: Res) -> Self::Response;
+}
+
+impl Mode for Plain {
+    type Manner = Self;
+}
+
+impl Mode for Backpressure {
+    type Manner = Self;
+    const BACKPRESSURE: bool = true;
+}
+
+macro_rules! knows_no_protocol {
+    ($($mode:ty),*) => {$(
+        impl<Req> ReadRequest<Req> for $mode {}
+
+        impl<Res> ReadResponse<Res> for $mode {
+            type Response = Res;
+
+            #[inline]
+            fn judge(response: Res, mut call: Call) -> Res {
+                call.finish(Verdict::Success);
+                response
+            }
+
+            #[inline]
+            fn pass(response: Res) -> Res {
+                response
+            }
+        }
+    )*};
+}
+
+knows_no_protocol!(Plain, Backpressure);
