@@ -3,6 +3,12 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub use tower_weir_burst_bucket::BurstBucketLayer;
+pub use tower_weir_circuit_breaker::{
+    BreakerBuilder, BreakerConfig, BreakerFuture, BreakerHandle, BreakerSnapshot, CircuitBreaker,
+    CircuitBreakerLayer, CircuitSnapshot, Classify, EveryError, Verdict,
+};
+#[cfg(feature = "http")]
+pub use tower_weir_circuit_breaker::{OnError, Trailers, WatchedBody};
 pub use tower_weir_core::{
     Backpressure, BoxError, CircuitState, ConfigError, Custom, Error, Event, EventKind, GiveUp,
     KeyId, LayerKind, Listener, OnReject, Plain, Quota, Rate, Reason, Rejection, RetryCause,
