@@ -1,0 +1,5 @@
+//! The token bucket's arithmetic.
+
+mod arithmetic;
+mod model;
+mod recorded;

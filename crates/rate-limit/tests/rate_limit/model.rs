@@ -1,0 +1,163 @@
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tower_weir_core::time::{Nanos, SECOND, TICK};
+use tower_weir_limiter::algorithm::{Algorithm, Stamp};
+use tower_weir_rate_limit::{Metronome, Rate, Window};
+
+const YEAR: Nanos = 365 * 86_400 * SECOND;
+
+/// Every call that was admitted and not refunded.
+struct Reference {
+    count: u32,
+    period: Nanos,
+    calls: Vec<(Nanos, u32, Stamp)>,
+}
+
+impl Reference {
+    fn used_within(&self, span: Nanos, now: Nanos) -> u64 {
+        self.calls.iter().filter(|call| now - call.0 < span).map(|call| u64::from(call.1)).sum()
+    }
+
+    fn fits(&self, cost: u32, now: Nanos) -> bool {
+        self.used_within(self.period, now) + u64::from(cost) <= self.count.into()
+    }
+
+    /// Whether it fits however calls are rounded, which is by under a sixteenth of the period.
+    fn clearly_fits(&self, cost: u32, now: Nanos) -> bool {
+        let rounding = if self.count <= 17 { 0 } else { self.period / 16 };
+        self.used_within(self.period + rounding, now) + u64::from(cost) <= self.count.into()
+    }
+
+    fn time_for(&self, units: u64) -> Nanos {
+        (u128::from(self.period) * u128::from(units)).div_ceil(self.count.into()) as Nanos
+    }
+
+    fn algorithm<A: Algorithm>(&self) -> A {
+        A::new(Rate::new(self.count, Duration::from_nanos(self.period)), self.count).unwrap()
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// So many hundredths of a call's share of the period.
+    Pass(u64),
+    Try(u32),
+    /// Waits its turn, and is woken this late.
+    Wait(u32, Nanos),
+    Cancel(prop::sample::Index),
+    ChangeCount(u32),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let with = |cost: BoxedStrategy<u32>, rare: u32| {
+        let late = prop_oneof![Just(0), 0..TICK, 0..4 * TICK];
+        let step = prop_oneof![
+            20 => (0..250u64).prop_map(Step::Pass),
+            40 => cost.clone().prop_map(Step::Try),
+            80 => (cost, late).prop_map(|(cost, late)| Step::Wait(cost, late)),
+            4 * rare => any::<prop::sample::Index>().prop_map(Step::Cancel),
+            rare => (1..60u32).prop_map(Step::ChangeCount),
+        ];
+        prop::collection::vec(step, 0..200)
+    };
+    prop_oneof![with(Just(1).boxed(), 1), with(Just(2).boxed(), 1), with((1..6u32).boxed(), 2)]
+}
+
+/// The count, the period, and the unit of cost: from one a year to a billion a second.
+fn settings() -> impl Strategy<Value = (u32, Nanos, u32)> {
+    let period = prop_oneof![Just(SECOND), TICK..SECOND, SECOND..3_600 * SECOND];
+    prop_oneof![
+        8 => (1..60u32, period, Just(1)),
+        1 => (1..60u32, Just(YEAR), Just(1)),
+        1 => Just((1_000_000_000, SECOND, 25_000_000)),
+    ]
+}
+
+/// Runs the steps and checks the ceiling at each. `check_refusal` sees each call that has to wait.
+fn run<A: Algorithm>(
+    (count, period, unit): (u32, Nanos, u32),
+    mut now: Nanos,
+    steps: &[Step],
+    check_refusal: impl Fn(&Reference, u32, Nanos, bool) -> bool,
+) -> Result<(), TestCaseError> {
+    let mut model = Reference { count, period, calls: Vec::new() };
+    let (mut algorithm, mut state) = (model.algorithm::<A>(), A::State::default());
+    let mut undisturbed = true;
+    for step in steps.iter().take(if period == YEAR { 80 } else { usize::MAX }) {
+        let (cost, late) = match *step {
+            Step::Try(cost) => (cost * unit, None),
+            Step::Wait(cost, late) => (cost * unit, Some(late)),
+            Step::Pass(hundredths) => {
+                now += model.time_for(unit.into()) / 100 * hundredths;
+                continue;
+            }
+            Step::Cancel(_) if model.calls.is_empty() => continue,
+            Step::Cancel(index) => {
+                let recent = index.index(model.calls.len().min(4));
+                let (_, cost, stamp) = model.calls.remove(model.calls.len() - 1 - recent);
+                algorithm.refund(&mut state, now, cost, stamp);
+                undisturbed = false;
+                continue;
+            }
+            Step::ChangeCount(count) => {
+                // Entries that were merged stay so, which a count of 17 or less would not explain.
+                model.count = if model.count > 17 { count.max(18) } else { count } * unit;
+                model.algorithm::<A>().adopt(&algorithm, &mut state, now);
+                (algorithm, undisturbed) = (model.algorithm(), false);
+                continue;
+            }
+        };
+        if cost > model.count {
+            continue;
+        }
+        let wait = algorithm.wait(&state, now, 0, cost);
+        if wait > 0 {
+            prop_assert!(
+                check_refusal(&model, cost, now + wait - 1, undisturbed),
+                "waits too long"
+            );
+            prop_assert!(
+                algorithm.wait(&state, now + wait - 1, 0, cost) > 0,
+                "the wait is inexact"
+            );
+            let Some(late) = late else { continue };
+            now += wait + late;
+            prop_assert_eq!(algorithm.wait(&state, now, 0, cost), 0);
+        }
+        prop_assert!(model.fits(cost, now), "over the ceiling");
+        model.calls.push((now, cost, algorithm.charge(&mut state, now, cost, wait > 0)));
+
+        let left = algorithm.quota(&state, now).remaining;
+        prop_assert!(left == 0 || model.fits(left, now));
+        prop_assert!(!model.clearly_fits(left + 1, now));
+        prop_assert!(algorithm.weight(&state, now) > 0);
+    }
+    prop_assert_eq!(algorithm.weight(&state, now + 8 * period), 0);
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_window_never_exceeds_the_ceiling_and_rounds_by_under_a_sixteenth(
+        settings in settings(), uptime in 0..10 * YEAR, steps in steps(),
+    ) {
+        run::<Window>(settings, uptime, &steps, |model, cost, now, _| !model.clearly_fits(cost, now))?;
+    }
+
+    #[test]
+    fn a_metronome_never_exceeds_the_ceiling_and_waits_no_longer_than_its_gap_needs(
+        settings in settings(), uptime in 0..10 * YEAR, steps in steps(),
+    ) {
+        run::<Metronome>(settings, uptime, &steps, |model, cost, now, undisturbed| {
+            let Some(&(left, last_cost, _)) = model.calls.last().filter(|_| undisturbed) else {
+                return !undisturbed;
+            };
+            let stretch = (2 * TICK * u64::from(last_cost)).div_ceil(model.count.into());
+            now < left + model.time_for(last_cost.into()) + stretch || !model.clearly_fits(cost, now)
+        })?;
+    }
+}
