@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tower_weir_core::registry::Registry;
 use tower_weir_core::striped::{Lease, STRIPES};
+use tower_weir_core::sync::Mutex;
 use tower_weir_core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tower_weir_core::{ConfigError, KeyId};
 #[cfg(feature = "http")]
@@ -25,7 +26,7 @@ pub struct Breaker {
     #[cfg(feature = "http")]
     pub(crate) key: Key,
     inbound: bool,
-    built_with: BreakerConfig,
+    pub(crate) config: Mutex<BreakerConfig>,
 }
 
 impl Breaker {
@@ -37,7 +38,7 @@ impl Breaker {
             circuits: Registry::new(draft.config.max_keys),
             has_circuits: AtomicBool::new(false),
             inbound: M::INBOUND,
-            built_with: draft.config.clone(),
+            config: Mutex::new(draft.config.clone()),
             common: Arc::new(Common::new(rules, draft)),
         };
         #[cfg(feature = "http")]
@@ -78,10 +79,13 @@ impl Breaker {
 
     pub(crate) fn apply(&self, config: &BreakerConfig) -> Result<(), ConfigError> {
         let rules = Rules::new(config, self.inbound)?;
-        unchanged("max_keys", &config.max_keys, &self.built_with.max_keys)?;
+        let mut current = self.config.lock();
+        unchanged("max_keys", &config.max_keys, &current.max_keys)?;
         #[cfg(feature = "http")]
-        unchanged("key", &config.key, &self.built_with.key)?;
+        unchanged("key", &config.key, &current.key)?;
         self.common.set_rules(rules);
+        current.clone_from(config);
+        drop(current);
         self.refresh();
         Ok(())
     }

@@ -114,6 +114,11 @@ impl BreakerHandle {
         self.breaker.apply(config)
     }
 
+    /// The settings in force.
+    pub fn config(&self) -> BreakerConfig {
+        self.breaker.config.lock().clone()
+    }
+
     fn switch(&self, switch: Switch) {
         match &self.only {
             Some((key, host)) => {

@@ -57,9 +57,31 @@ impl<L, M, C, R> LimiterBuilder<L, M, C, R> {
         L: Family,
         M: Mode,
     {
+        self.build_bare().map(L::wrap)
+    }
+
+    /// Builds what both limiter layers are made of, for a stack that takes either.
+    #[doc(hidden)]
+    pub fn build_bare(self) -> Result<LimiterLayer<M, C, R>, ConfigError>
+    where
+        M: Mode,
+    {
         let Self { plan, mode, cost, answer, .. } = self;
         let limiter = Arc::new(plan.assemble(M::ENTRY)?);
-        Ok(L::wrap(LimiterLayer(Striped::new(Shared { limiter, mode, cost, answer }))))
+        Ok(LimiterLayer(Striped::new(Shared { limiter, mode, cost, answer })))
+    }
+
+    /// The same builder, in a type that does not say which of the two layers it is for.
+    #[doc(hidden)]
+    pub fn of_either_kind(self) -> LimiterBuilder<(), M, C, R> {
+        let Self { plan, mode, cost, answer, .. } = self;
+        LimiterBuilder { plan, mode, cost, answer, layer: PhantomData }
+    }
+
+    /// Replaces every plain setting, and keeps the hooks.
+    pub fn config(mut self, config: LimiterConfig) -> Self {
+        self.plan.config = config;
+        self
     }
 
     /// Names the layer in rejections, events, logs, metrics and the IETF quota headers.

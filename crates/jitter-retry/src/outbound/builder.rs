@@ -82,7 +82,8 @@ impl<R> RetryBuilder<Outbound, Standard, R> {
     ///
     /// A longer body is sent once, whole. The inner client sees a
     /// [`ReplayBody`](crate::ReplayBody) around the request's own.
-    pub fn replay(self, cap: usize) -> RetryBuilder<Outbound, Replay, R> {
+    pub fn replay(mut self, cap: usize) -> RetryBuilder<Outbound, Replay, R> {
+        self.settings.hooks.replay_cap = cap;
         self.with_policy(Replay { cap })
     }
 }

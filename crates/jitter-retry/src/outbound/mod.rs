@@ -30,19 +30,21 @@ use crate::state::State;
 pub(crate) struct Hooks {
     key: Key,
     retry_if: Option<Arc<dyn RetryAttemptIf>>,
+    /// For adapters, which replay bodies whether or not they were asked to.
+    replay_cap: usize,
 }
 
 impl Hooks {
     /// Takes the key from `config`, if that has one.
     pub(crate) fn resolve(self, config: &RetryConfig) -> Result<Self, ConfigError> {
         let key = config.key.as_ref().map_or(Ok(self.key), |key| key.key())?;
-        Ok(Self { key, retry_if: self.retry_if })
+        Ok(Self { key, ..self })
     }
 }
 
 impl Default for Hooks {
     fn default() -> Self {
-        Self { key: Key::host(), retry_if: None }
+        Self { key: Key::host(), retry_if: None, replay_cap: 1 << 20 }
     }
 }
 

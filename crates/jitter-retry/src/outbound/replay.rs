@@ -1,13 +1,28 @@
 use http::Request;
 use http_body::Body;
-use tower_weir_http::ReplayBody;
+use tower_weir_core::Standard;
+use tower_weir_core::striped::Striped;
+use tower_weir_http::{Outbound, ReplayBody};
 
+use crate::JitterRetryLayer;
 use crate::policy::Resend;
+use crate::state::Shared;
 
 /// The policy of a layer after [`replay`](crate::RetryBuilder::replay).
 #[derive(Clone, Copy, Debug)]
 pub struct Replay {
     pub(super) cap: usize,
+}
+
+impl<P> JitterRetryLayer<Outbound, P> {
+    /// The same state under `.replay`, with the cap that was set or else 1 MiB.
+    #[doc(hidden)]
+    pub fn replaying(&self) -> JitterRetryLayer<Outbound, Replay> {
+        let state = self.shared.state.clone();
+        let policy = Replay { cap: state.hooks.replay_cap };
+        let shared = Striped::new(Shared { state, policy, answer: Standard });
+        JitterRetryLayer { shared, mode: self.mode }
+    }
 }
 
 impl<B: Body> Resend<Request<B>> for Replay {
