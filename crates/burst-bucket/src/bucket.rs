@@ -23,6 +23,13 @@ pub struct Bucket {
 #[repr(Rust, packed(8))]
 pub struct FullAt(u128);
 
+/// For a store that keeps the moment elsewhere.
+impl From<u128> for FullAt {
+    fn from(scaled: u128) -> Self {
+        Self(scaled)
+    }
+}
+
 impl Bucket {
     #[inline]
     fn scaled(&self, time: Nanos) -> u128 {
@@ -55,8 +62,10 @@ impl Algorithm for Bucket {
     fn new(rate: Rate, burst: u32) -> Result<Self, ConfigError> {
         let (count, period) = (rate.count(), nanos(rate.period()));
         let refill_time = div_ceil(u128::from(burst) * u128::from(period), count.into());
-        let allowed = format!("small enough to refill within 100 years at {rate}");
-        ConfigError::ensure(refill_time <= nanos(LONGEST), "burst", burst, allowed)?;
+        if refill_time > nanos(LONGEST) {
+            let allowed = format!("small enough to refill within 100 years at {rate}");
+            return Err(ConfigError::new("burst", burst, allowed));
+        }
         Ok(Self { count, burst, period, refill_time })
     }
 

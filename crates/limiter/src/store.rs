@@ -38,6 +38,13 @@ pub struct Request<'a> {
     pub pause_key: Option<KeyId>,
 }
 
+impl<'a> Request<'a> {
+    /// A request that no pause holds back. Limiters make these; tests of a store may too.
+    pub fn new(name: &'a str, action: Action, charges: &'a [Charge<'a>]) -> Self {
+        Self { name, action, charges, pause_key: None }
+    }
+}
+
 /// What a [`Request`] does to each of its entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -78,8 +85,15 @@ pub struct Charge<'a> {
     pub stamp: Stamp,
 }
 
+impl Charge<'_> {
+    /// A charge on a layer's own limit and default tier, for tests of a store.
+    pub fn new(key: KeyId, rule: Rule, cost: u32) -> Self {
+        Self { limit: "", tier: "", key, rule, cost, ahead: 0, stamp: 0 }
+    }
+}
+
 /// What a store found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reply {
     /// For `Take` and `Peek`, one for each charge, in order.
     pub readings: Vec<Reading>,
@@ -88,7 +102,7 @@ pub struct Reply {
 }
 
 /// What a store found in one entry.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
     /// How long until the cost fits this limit. Zero if it does.
     pub wait: Duration,

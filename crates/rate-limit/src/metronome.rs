@@ -43,6 +43,13 @@ pub struct Beat {
     log: Log,
 }
 
+impl Beat {
+    /// The schedule that a store kept as these fields.
+    pub fn new(due: u128, carrying: bool, last_cost: u32, uneven_until: Nanos, log: Log) -> Self {
+        Self { due, carrying, last_cost, uneven_until, log }
+    }
+}
+
 impl Metronome {
     #[inline]
     fn scaled(&self, time: Nanos) -> u128 {

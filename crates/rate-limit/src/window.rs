@@ -35,6 +35,13 @@ struct Entry {
 }
 
 impl Log {
+    /// The log that a store kept as moments and units, unless no window could have written it.
+    pub fn from_calls(calls: impl Iterator<Item = (Nanos, u64)>) -> Option<Self> {
+        let log = Self(calls.map(|(at, units)| Entry { at, units }).collect());
+        let ordered = log.0.is_sorted_by(|earlier, later| earlier.at < later.at);
+        (ordered && log.0.len() <= MOST_ENTRIES).then_some(log)
+    }
+
     /// When the latest call that is still remembered left.
     #[inline]
     pub(crate) fn latest(&self) -> Option<Nanos> {
