@@ -1,0 +1,70 @@
+//! A real tonic client against a real tonic server.
+
+use std::net::SocketAddr;
+
+use tonic::service::{LayerExt, Routes};
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Channel, Server};
+use tonic::{Code, Status};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
+use tonic_health::server::health_reporter;
+use tower_weir::{Rate, RateLimitLayer};
+
+use crate::support::{bucket, listen, number, request, send, serve};
+
+/// Calls the server on a connection of its own.
+async fn check(server: SocketAddr) -> Result<(), Status> {
+    let channel =
+        Channel::from_shared(format!("http://{server}")).unwrap().connect().await.unwrap();
+    HealthClient::new(channel).check(HealthCheckRequest::default()).await.map(drop)
+}
+
+#[track_caller]
+fn assert_refused_for_about_an_hour(result: Result<(), Status>, code: Code) {
+    let status = result.unwrap_err();
+    assert_eq!(status.code(), code, "{status}");
+    let pushback = status.metadata().get("grpc-retry-pushback-ms").unwrap();
+    let minutes = pushback.to_str().unwrap().parse::<u64>().unwrap() / 60_000;
+    assert!((50..=64).contains(&minutes), "{minutes}");
+}
+
+async fn incoming() -> (TcpIncoming, SocketAddr) {
+    let (listener, server) = listen().await;
+    (listener.into(), server)
+}
+
+#[tokio::test]
+async fn a_limit_on_the_whole_server_gives_resource_exhausted() {
+    let (incoming, server) = incoming().await;
+    let limit = bucket(2).per_ip().build().unwrap();
+    let router = Server::builder().layer(limit).add_service(health_reporter().1);
+    tokio::spawn(router.serve_with_incoming(incoming));
+
+    check(server).await.unwrap();
+    check(server).await.unwrap();
+    assert_refused_for_about_an_hour(check(server).await, Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn a_limit_on_one_service_gives_resource_exhausted() {
+    let (incoming, server) = incoming().await;
+    let limit = RateLimitLayer::inbound(Rate::per_hour(1)).per_ip().build().unwrap();
+    let router = Server::builder().add_service(limit.named_layer(health_reporter().1));
+    tokio::spawn(router.serve_with_incoming(incoming));
+
+    check(server).await.unwrap();
+    assert_refused_for_about_an_hour(check(server).await, Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn on_one_port_each_client_is_refused_in_its_own_protocol() {
+    let app = Routes::new(health_reporter().1).into_axum_router();
+    let server = serve(app.layer(bucket(1).per_ip().problem_json().build().unwrap())).await;
+
+    check(server).await.unwrap();
+    assert_refused_for_about_an_hour(check(server).await, Code::ResourceExhausted);
+    let refused = send(server, request("/", &[])).await;
+    assert_eq!(refused.status(), 429);
+    assert!(number(&refused, "retry-after") > 3_000);
+}

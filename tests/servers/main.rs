@@ -1,0 +1,11 @@
+//! `inbound` layers on real servers: axum, plain hyper and tonic, and behind nginx.
+
+mod addresses;
+mod answers;
+mod example;
+#[cfg(feature = "tonic")]
+mod grpc;
+mod mounting;
+#[cfg(target_os = "linux")]
+mod nginx;
+mod support;
