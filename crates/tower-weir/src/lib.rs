@@ -2,6 +2,22 @@
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(any(feature = "reqwest", feature = "tonic"))]
+mod adapters;
+#[cfg(feature = "http")]
+mod outbound;
+
+#[cfg(feature = "reqwest")]
+pub use adapters::reqwest::ReqwestClient;
+#[cfg(feature = "reqwest-middleware")]
+pub use adapters::reqwest_middleware::ReqwestMiddleware;
+#[cfg(feature = "tonic")]
+pub use adapters::tonic::TonicChannel;
+#[cfg(feature = "http")]
+pub use outbound::{
+    OutboundBuilder, OutboundConfig, OutboundHandle, OutboundLayer, OutboundService,
+    OutboundSnapshot,
+};
 pub use tower_weir_burst_bucket::BurstBucketLayer;
 pub use tower_weir_circuit_breaker::{
     BreakerBuilder, BreakerConfig, BreakerFuture, BreakerHandle, BreakerSnapshot, CircuitBreaker,

@@ -1,0 +1,123 @@
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::Extensions;
+use reqwest::{Body, Client, Request, Response, ResponseBuilderExt};
+use tower::{Service, ServiceExt, service_fn};
+
+use super::BoxFuture;
+use crate::{Cost, Error, OutboundLayer, Replay, ReplayBody, RetryOverride};
+
+type Execution = BoxFuture<'static, Result<Response, Error>>;
+
+/// A `reqwest::Client` beneath an [`OutboundLayer`].
+///
+/// Build requests with the client as usual, and pass them to [`execute`](Self::execute). To keep
+/// writing `.send()`, use the `reqwest-middleware` feature instead.
+#[derive(Clone)]
+pub struct ReqwestClient(Arc<dyn Fn(Request, Extensions) -> Execution + Send + Sync>);
+
+impl<P, C> OutboundLayer<P, C> {
+    /// Wraps a `reqwest::Client`. A body in memory can always be sent again, and a stream up to
+    /// the replay cap.
+    ///
+    /// reqwest follows redirects beneath the layer, and reports a failure to connect after one just
+    /// as it does before one. If a POST may redirect to a host that is down, give the client
+    /// `redirect::Policy::none()`, or that POST would be taken for unsent and repeated.
+    pub fn reqwest(&self, client: Client) -> ReqwestClient
+    where
+        C: Cost<http::Request<ReplayBody<Body>>> + Send + Sync + 'static,
+    {
+        let parts = Arc::new((self.replaying(), client));
+        ReqwestClient(Arc::new(move |request, extensions| {
+            let parts = parts.clone();
+            Box::pin(async move {
+                let (layer, client) = &*parts;
+                let transport = |request| -> BoxFuture<'_, _> {
+                    Box::pin(async { client.execute(request).await.map_err(Error::new) })
+                };
+                send(layer, request, extensions, &transport).await
+            })
+        }))
+    }
+}
+
+impl ReqwestClient {
+    /// Sends `request`. reqwest's own error is `error.downcast_ref::<reqwest::Error>()`.
+    pub fn execute(&self, request: Request) -> Execution {
+        self.0(request, Extensions::new())
+    }
+
+    /// Sends `request` with retry settings of its own.
+    pub fn execute_with(&self, request: Request, retry: RetryOverride) -> Execution {
+        let mut extensions = Extensions::new();
+        extensions.insert(retry);
+        self.0(request, extensions)
+    }
+}
+
+impl Service<Request> for ReqwestClient {
+    type Response = Response;
+    type Error = Error;
+    type Future = Execution;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Execution {
+        self.execute(request)
+    }
+}
+
+impl fmt::Debug for ReqwestClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReqwestClient").finish_non_exhaustive()
+    }
+}
+
+type Transport<'a> = dyn Fn(Request) -> BoxFuture<'a, Result<Response, Error>> + Sync + 'a;
+
+/// Sends `request` through `layer`, which also sees `extensions`, and each attempt by `transport`.
+pub(super) async fn send<C>(
+    layer: &OutboundLayer<Replay, C>,
+    mut request: Request,
+    extensions: Extensions,
+    transport: &Transport<'_>,
+) -> Result<Response, Error>
+where
+    C: Cost<http::Request<ReplayBody<Body>>>,
+{
+    // Only a stream goes through the layer. A body in memory stays in the request, where no cap
+    // applies to it and reqwest can still repeat it after a 307.
+    let stream = request.body_mut().take_if(|body| body.as_bytes().is_none());
+    let is_stream = stream.is_some();
+    let copy = || request.try_clone().expect("the stream was taken out");
+
+    let mut outer = http::Request::try_from(copy()).map_err(Error::new)?;
+    *outer.body_mut() = stream.unwrap_or_default();
+    outer.extensions_mut().extend(extensions);
+
+    let client = service_fn(|attempt: http::Request<ReplayBody<Body>>| -> BoxFuture<'_, _> {
+        let (head, stream) = attempt.into_parts();
+        let mut request = copy();
+        *request.headers_mut() = head.headers;
+        if is_stream {
+            *request.body_mut() = Some(Body::wrap(stream));
+        }
+        let response = transport(request);
+        Box::pin(async { response.await.map(into_http) })
+    });
+    layer.layer(client).oneshot(outer).await.map(Response::from)
+}
+
+/// reqwest's own conversion loses the URL, which it looks for in an extension on the way back.
+fn into_http(response: Response) -> http::Response<Body> {
+    let mut with_url = http::Response::builder().url(response.url().clone());
+    let mut response = http::Response::from(response);
+    response
+        .extensions_mut()
+        .extend(with_url.extensions_mut().map(std::mem::take).unwrap_or_default());
+    response
+}

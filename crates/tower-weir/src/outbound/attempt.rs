@@ -1,0 +1,82 @@
+//! The last stop before the client: tower's timeout, for a duration that can change or be unset.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Request;
+use tower::Service;
+use tower::timeout::Timeout;
+use tower::timeout::future::ResponseFuture;
+use tower::util::future::{EitherResponseFuture, MapErrFuture};
+use tower::util::{Either, MapErr};
+use tower_weir_core::sync::atomic::AtomicU64;
+use tower_weir_core::sync::atomic::Ordering::Relaxed;
+use tower_weir_core::time::nanos;
+use tower_weir_core::{BoxError, ConfigError, Error};
+use tower_weir_jitter_retry::refresh_grpc_timeout;
+
+/// The attempt timeout that a layer, its services and its handles share.
+#[derive(Clone, Debug, Default)]
+pub(super) struct LiveTimeout(Arc<AtomicU64>);
+
+impl LiveTimeout {
+    pub(super) fn check(timeout: Option<Duration>) -> Result<(), ConfigError> {
+        timeout.map_or(Ok(()), |timeout| ConfigError::ensure_span("attempt_timeout", timeout))
+    }
+
+    #[inline]
+    pub(super) fn get(&self) -> Option<Duration> {
+        let nanos = self.0.load(Relaxed);
+        (nanos != 0).then(|| Duration::from_nanos(nanos))
+    }
+
+    pub(super) fn set(&self, timeout: Option<Duration>) {
+        self.0.store(timeout.map_or(0, nanos), Relaxed);
+    }
+}
+
+/// The innermost part of an [`OutboundService`](crate::OutboundService).
+#[derive(Clone, Debug)]
+pub struct AttemptTimeout<S> {
+    client: S,
+    timeout: LiveTimeout,
+}
+
+impl<S> AttemptTimeout<S> {
+    pub(super) fn new(client: S, timeout: LiveTimeout) -> Self {
+        Self { client, timeout }
+    }
+}
+
+type Flattened<F, E> = MapErrFuture<F, fn(E) -> Error>;
+
+impl<S, B> Service<Request<B>> for AttemptTimeout<S>
+where
+    S: Service<Request<B>, Error: Into<BoxError> + 'static>,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = EitherResponseFuture<
+        Flattened<ResponseFuture<S::Future>, BoxError>,
+        Flattened<S::Future, S::Error>,
+    >;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.client.poll_ready(cx).map_err(Error::new)
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        refresh_grpc_timeout(&mut request);
+        let client = &mut self.client;
+        let mut attempt = match self.timeout.get() {
+            Some(timeout) => {
+                Either::Left(MapErr::new(Timeout::new(client, timeout), Error::new as fn(_) -> _))
+            }
+            None => Either::Right(MapErr::new(client, Error::new as fn(_) -> _)),
+        };
+        attempt.call(request)
+    }
+}

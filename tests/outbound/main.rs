@@ -1,0 +1,18 @@
+//! The client stack as a whole: on a paused clock against mocks, and over loopback sockets against
+//! real clients.
+
+mod batch;
+mod config;
+#[cfg(feature = "http2")]
+mod http2;
+mod hyper_client;
+mod mock;
+mod outage;
+#[cfg(feature = "reqwest")]
+mod reqwest_client;
+mod sockets;
+mod stack;
+#[cfg(feature = "tls")]
+mod tls;
+#[cfg(feature = "tonic")]
+mod tonic_channel;
