@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::{Entry, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 use tower_weir_core::Quota;
@@ -101,17 +101,17 @@ impl QuotaHeaders {
 #[inline]
 fn write_three(headers: &mut HeaderMap, names: [HeaderName; 3], quota: &Quota) -> bool {
     let [limit, remaining, reset] = names;
-    let value = number::value(quota.remaining.into());
-    // Hashing a name is most of the cost, so one lookup both checks and inserts.
-    match headers.entry(remaining) {
-        Entry::Vacant(entry) => drop(entry.insert(value)),
-        Entry::Occupied(entry) => {
-            let (name, stated) = (entry.key().clone(), number::read(entry.get()));
-            if !replaces(headers, quota, stated, headers.get(&reset).and_then(number::read)) {
-                return false;
-            }
-            headers.insert(name, value);
-        }
+    // Hashing a name is most of the cost, so this writes first and undoes that if it must.
+    if let Some(stated) = headers.insert(&remaining, number::value(quota.remaining.into()))
+        && !replaces(
+            headers,
+            quota,
+            number::read(&stated),
+            headers.get(&reset).and_then(number::read),
+        )
+    {
+        headers.insert(remaining, stated);
+        return false;
     }
     headers.insert(limit, number::setting(quota.limit));
     headers.insert(reset, number::value(number::seconds(quota.reset)));
@@ -154,15 +154,15 @@ fn replaces(
 
 /// A client that came back before a spent quota's `reset` would only be refused again.
 fn lengthen_wait(headers: &mut HeaderMap, reset: Duration) {
-    let (name, least) = if headers.contains_key(RETRY_AFTER) {
-        (RETRY_AFTER, number::seconds(reset))
-    } else {
-        (grpc::PUSHBACK, number::millis(reset))
+    let lengthen = |wait: &mut HeaderValue, least| {
+        if number::read(wait).is_some_and(|stated| stated < least) {
+            *wait = number::value(least);
+        }
     };
-    if let Some(wait) = headers.get_mut(name)
-        && number::read(wait).is_some_and(|stated| stated < least)
-    {
-        *wait = number::value(least);
+    if let Some(wait) = headers.get_mut(RETRY_AFTER) {
+        lengthen(wait, number::seconds(reset));
+    } else if let Some(wait) = headers.get_mut(grpc::PUSHBACK) {
+        lengthen(wait, number::millis(reset));
     }
 }
 
