@@ -1,7 +1,9 @@
 //! A real tonic client against a real tonic server.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
+use tonic::body::Body;
 use tonic::service::{LayerExt, Routes};
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server};
@@ -9,7 +11,8 @@ use tonic::{Code, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::server::health_reporter;
-use tower_weir::{Rate, RateLimitLayer};
+use tower::util::MapResponseLayer;
+use tower_weir::{CircuitBreakerLayer, Rate, RateLimitLayer};
 
 use crate::support::{bucket, listen, number, request, send, serve};
 
@@ -55,6 +58,20 @@ async fn a_limit_on_one_service_gives_resource_exhausted() {
 
     check(server).await.unwrap();
     assert_refused_for_about_an_hour(check(server).await, Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn an_open_breaker_gives_unavailable() {
+    let (incoming, server) = incoming().await;
+    let breaker = CircuitBreakerLayer::inbound().min_calls(1).open_for(Duration::from_secs(3_600));
+    let broken = tonic::service::InterceptorLayer::new(|_| Err(Status::internal("broken")));
+    // An interceptor's body is not `Default`, and tonic's own is.
+    let rewrap = MapResponseLayer::new(|response: http::Response<_>| response.map(Body::new));
+    let mut builder = Server::builder().layer(breaker.build().unwrap()).layer(rewrap).layer(broken);
+    tokio::spawn(builder.add_service(health_reporter().1).serve_with_incoming(incoming));
+
+    assert_eq!(check(server).await.unwrap_err().code(), Code::Internal);
+    assert_refused_for_about_an_hour(check(server).await, Code::Unavailable);
 }
 
 #[tokio::test]

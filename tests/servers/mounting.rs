@@ -7,16 +7,16 @@ use std::time::Duration;
 use axum::Router;
 use axum::routing::get;
 use futures_util::future::join_all;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::time::Instant;
 use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
-use tower_weir::{BurstBucketLayer, Rate, RateLimitLayer, Reason};
+use tower_weir::{BurstBucketLayer, CircuitBreakerLayer, Rate, RateLimitLayer, Reason};
 
-use crate::support::{bucket, call, listen, request, routes, send, serve};
+use crate::support::{bucket, call, listen, number, request, routes, send, serve};
 
 async fn assert_5_of_20_pass(server: SocketAddr) {
     let paths = ["/", "/other"].repeat(10);
@@ -58,6 +58,23 @@ async fn one_quota_spans_the_connections_of_a_plain_hyper_server() {
         }
     });
     assert_5_of_20_pass(server).await;
+}
+
+#[tokio::test]
+async fn one_breaker_spans_the_routes_and_connections_of_an_axum_server() {
+    let hour = Duration::from_secs(3_600);
+    let breaker = CircuitBreakerLayer::inbound().min_calls(4).window(hour).open_for(hour);
+    let failing = || get(async || StatusCode::INTERNAL_SERVER_ERROR);
+    let app = Router::new().route("/", failing()).route("/other", failing());
+    let server = serve(app.layer(breaker.build().unwrap())).await;
+    for path in ["/", "/other"].repeat(2) {
+        assert_eq!(send(server, request(path, &[])).await.status(), 500);
+    }
+    for path in ["/", "/other"] {
+        let response = send(server, request(path, &[])).await;
+        assert_eq!(response.status(), 503);
+        assert!((3_000..=3_600).contains(&number(&response, "retry-after")));
+    }
 }
 
 #[tokio::test(start_paused = true)]
