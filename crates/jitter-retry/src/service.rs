@@ -12,7 +12,12 @@ use crate::policy::{Protocol, Resend};
 use crate::state::Shared;
 
 /// The service that a [`JitterRetryLayer`](crate::JitterRetryLayer) makes.
-pub struct JitterRetry<S, M = Plain, P = Standard, R = Standard> {
+///
+/// It is a `Service` if `S` is `Clone` and so is the request, or else after `.replay(cap)`.
+// When a method such as `oneshot` does not apply, rustc drops our diagnostics and quotes only the
+// line that declares this type, so the hint has to be on that line.
+#[rustfmt::skip]
+pub struct JitterRetry<S, M = Plain, P = Standard, R = Standard> { // Streams need `.replay(cap)`.
     inner: S,
     shared: Striped<Shared<P, R>>,
     mode: PhantomData<fn() -> M>,
