@@ -8,6 +8,7 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 /// Tables and stores see only this, so a long key costs no more than a short one and a secret
 /// used as a key is never kept.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(8))] // Futures carry keys, and would otherwise be padded for them.
 pub struct KeyId(u128);
 
 impl KeyId {

@@ -1,24 +1,24 @@
-//! What one call asks of a limiter, and what the limits answer.
+//! What one call asks of a limiter.
 
-use smallvec::SmallVec;
-use tower_weir_core::time::Nanos;
-use tower_weir_core::{KeyId, Quota, Reason};
+use std::cell::RefCell;
+
+use tower_weir_core::KeyId;
 
 use crate::algorithm::Stamp;
+use crate::tally::Standing;
 
 /// One call's keys and cost. Once it is admitted, also the receipt for a refund.
+///
+/// Every future carries one and every layer above copies it, so it is kept small.
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub(crate) cost: u32,
     pub(crate) tier: u8,
-    /// One for each limit, in the limiter's order. None if the call goes uncharged.
-    pub(crate) parts: SmallVec<[Part; 4]>,
-    /// The limit that refused, or else the tightest, when the mode has a use for it.
-    pub(crate) standing: Option<Standing>,
-    /// The store's stamps, if it charged the call.
-    pub(crate) stored: Option<Box<[Stamp]>>,
-    #[cfg(feature = "http")]
-    pub(crate) departure: crate::pace::Departure,
+    /// How many limits have a part in it, in the limiter's order. Zero if the call goes uncharged.
+    parts: u8,
+    own: Part,
+    note: Note,
+    further: Further,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,91 +27,137 @@ pub(crate) struct Part {
     pub(crate) stamp: Stamp,
 }
 
+/// What the call's mode needs when the response comes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Standing {
-    pub(crate) quota: Quota,
-    pub(crate) limit: usize,
+enum Note {
+    None,
+    Standing(Standing),
+    #[cfg(feature = "http")]
+    Departure(crate::pace::Departure),
 }
 
 impl Claim {
     #[inline]
     pub(crate) fn new(cost: u32) -> Self {
-        Self {
-            cost,
-            tier: 0,
-            parts: SmallVec::new(),
-            standing: None,
-            stored: None,
-            #[cfg(feature = "http")]
-            departure: Default::default(),
-        }
+        let own = Part { key: KeyId::GLOBAL, stamp: 0 };
+        Self { cost, tier: 0, parts: 0, own, note: Note::None, further: Further(None) }
     }
 
+    pub(crate) fn costing(&self, cost: u32) -> Self {
+        Self { cost, ..self.clone() }
+    }
+
+    /// Gives the next limit's key.
     #[inline]
     pub(crate) fn add_key(&mut self, key: KeyId) {
-        self.parts.push(Part { key, stamp: 0 });
-    }
-}
-
-/// The calls that stand before another in a line.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Ahead {
-    pub(crate) calls: u64,
-    pub(crate) units: u64,
-}
-
-/// A question to every limit at once.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Ask<'a> {
-    pub(crate) now: Nanos,
-    /// Charge the call if every limit has room; otherwise only look.
-    pub(crate) take: bool,
-    pub(crate) from_line: bool,
-    pub(crate) want_quota: bool,
-    /// The line that the call stands in, and who stands before it. Other limits ignore them.
-    pub(crate) line: u8,
-    pub(crate) ahead: Ahead,
-    /// For events only.
-    pub(crate) host: Option<&'a str>,
-}
-
-/// The limits' answers, combined.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    /// The longest wait, and the limit that asks for it.
-    pub(crate) wait: Nanos,
-    pub(crate) blocker: usize,
-    /// Why no wait would help.
-    pub(crate) hopeless: Option<Reason>,
-    pub(crate) standing: Option<Standing>,
-}
-
-impl Tally {
-    #[inline]
-    pub(crate) fn passes(&self) -> bool {
-        self.wait == 0 && self.hopeless.is_none()
+        match self.parts {
+            0 => self.own.key = key,
+            _ => self.further.make().parts.push(Part { key, stamp: 0 }),
+        }
+        self.parts += 1;
     }
 
     #[inline]
-    pub(crate) fn note_wait(&mut self, limit: usize, wait: Nanos) {
-        if wait > self.wait && self.hopeless.is_none() {
-            (self.wait, self.blocker) = (wait, limit);
-        }
+    pub(crate) fn is_exempt(&self) -> bool {
+        self.parts == 0
     }
 
-    pub(crate) fn note_hopeless(&mut self, limit: usize, reason: Reason) {
-        (self.hopeless, self.blocker) = (Some(reason), limit);
+    pub(crate) fn exempt(&mut self) {
+        self.parts = 0;
     }
 
-    /// Call this only once every wait has been noted.
     #[inline]
-    pub(crate) fn note_quota(&mut self, limit: usize, quota: impl FnOnce() -> Quota) {
-        if !self.passes() && limit != self.blocker {
-            return;
-        }
-        let quota = quota();
-        if self.standing.is_none_or(|other| quota.is_tighter_than(&other.quota)) {
-            self.standing = Some(Standing { quota, limit });
+    pub(crate) fn key(&self, limit: usize) -> KeyId {
+        match (limit, &self.further.0) {
+            (1.., Some(further)) => further.parts[limit - 1].key,
+            _ => self.own.key,
         }
     }
+
+    #[inline]
+    pub(crate) fn part(&mut self, limit: usize) -> &mut Part {
+        match (limit, &mut self.further.0) {
+            (1.., Some(further)) => &mut further.parts[limit - 1],
+            _ => &mut self.own,
+        }
+    }
+
+    /// The store's stamps: one for each limit, or none if it has not charged the call.
+    pub(crate) fn stored(&self) -> &[Stamp] {
+        self.further.0.as_ref().map_or(&[], |further| &further.stored)
+    }
+
+    pub(crate) fn set_stored(&mut self, stamps: impl IntoIterator<Item = Stamp>) {
+        self.further.make().stored.splice(.., stamps);
+    }
+
+    #[inline]
+    pub(crate) fn standing(&mut self) -> Option<&mut Standing> {
+        if let Note::Standing(standing) = &mut self.note { Some(standing) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn set_standing(&mut self, standing: Option<Standing>) {
+        if let Some(standing) = standing {
+            self.note = Note::Standing(standing);
+        }
+    }
+
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn departure(&self) -> crate::pace::Departure {
+        if let Note::Departure(departure) = self.note { departure } else { Default::default() }
+    }
+
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn set_departure(&mut self, departure: crate::pace::Departure) {
+        self.note = Note::Departure(departure);
+    }
+}
+
+/// What only calls with further limits or a store need. Each thread reuses these boxes, so such
+/// calls allocate nothing either, beyond the most that were ever in flight.
+#[derive(Clone, Debug)]
+struct Further(Option<Box<Lists>>);
+
+#[derive(Clone, Debug, Default)]
+struct Lists {
+    parts: Vec<Part>,
+    stored: Vec<Stamp>,
+}
+
+const MOST_SPARES: usize = 1_024;
+
+thread_local! {
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    static SPARES: RefCell<Vec<Box<Lists>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Further {
+    fn make(&mut self) -> &mut Lists {
+        let spare = || SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
+        self.0.get_or_insert_with(|| spare().unwrap_or_default())
+    }
+}
+
+impl Drop for Further {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(lists) = self.0.take() {
+            recycle(lists);
+        }
+    }
+}
+
+fn recycle(mut lists: Box<Lists>) {
+    lists.parts.clear();
+    lists.stored.clear();
+    // It fails only as the thread ends, and the box is then freed.
+    _ = SPARES.try_with(|spares| {
+        let mut spares = spares.borrow_mut();
+        if spares.len() < MOST_SPARES {
+            spares.push(lists);
+        }
+    });
 }

@@ -2,12 +2,13 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
-use tower_weir_core::Rejection;
 use tower_weir_core::answer::Answer;
 use tower_weir_core::striped::Lease;
+use tower_weir_core::{Reason, Rejection};
 
 use crate::claim::Claim;
 use crate::layer::Shared;
@@ -27,9 +28,21 @@ pin_project! {
     #[project = StateProjection]
     pub(crate) enum State<S, Req> where S: Service<Req> {
         Called { #[pin] future: S::Future, claim: Claim },
-        Refused { rejection: Option<Rejection>, claim: Claim },
+        // The rejection is made again when it is needed, being larger than most inner futures.
+        Refused { reason: Reason, wait: Option<Duration>, grpc: bool, claim: Claim },
         // Boxed, so that calls which never wait do not carry room for it.
         Waiting { waiting: Box<Waiting<S, Req>> },
+    }
+}
+
+impl<S: Service<Req>, Req> State<S, Req> {
+    pub(crate) fn refused<M: Serves<Req, S::Response>>(
+        rejection: &Rejection,
+        request: &Req,
+        claim: Claim,
+    ) -> Self {
+        let (reason, wait) = (rejection.reason(), rejection.retry_after());
+        Self::Refused { reason, wait, grpc: M::is_grpc(request), claim }
     }
 }
 
@@ -97,15 +110,13 @@ impl<S: Service<Req> + Clone, Req> Waiting<S, Req> {
         let host = self.request.as_ref().and_then(M::host);
         let exit = ready!(self.waiter.poll(cx, &mut self.door, host));
         let mut request = self.request.take().expect("polled after completion");
-        let claim = std::mem::replace(&mut self.waiter.claim, Claim::new(0));
+        let mut claim = std::mem::replace(&mut self.waiter.claim, Claim::new(0));
         Poll::Ready(match exit {
             Exit::Admitted => {
-                M::admitted(limiter, &mut request, &claim);
+                M::admitted(limiter, &mut request, &mut claim);
                 Ok(State::Called { future: self.door.service.call(request), claim })
             }
-            Exit::Refused(rejection) => {
-                Ok(State::Refused { rejection: Some(M::address(rejection, &request)), claim })
-            }
+            Exit::Refused(rejection) => Ok(State::refused::<M>(&rejection, &request, claim)),
             Exit::Broken(error) => Err(error),
         })
     }
@@ -120,33 +131,51 @@ where
     type Output = Result<S::Response, R::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let Shared { limiter, answer, .. } = &**this.shared;
-        loop {
-            match this.state.as_mut().project() {
-                StateProjection::Called { future, claim } => {
-                    let mut result = ready!(future.poll(cx));
-                    match &mut result {
-                        Ok(response) => M::answered(limiter, response, claim),
-                        Err(error) => limiter.failed(claim, error),
-                    }
-                    return Poll::Ready(result.map_err(R::pass));
-                }
-                StateProjection::Refused { rejection, claim } => {
-                    let rejection = rejection.take().expect("polled after completion");
-                    let mut result = answer.refuse(rejection.clone());
-                    if let Ok(response) = &mut result {
-                        M::refused(limiter, response, &rejection, claim);
-                    }
-                    return Poll::Ready(result);
-                }
-                StateProjection::Waiting { waiting } => {
-                    let next = ready!(waiting.poll::<M>(cx, limiter)).map_err(R::pass)?;
-                    this.state.set(next);
-                }
-            }
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        let StateProjection::Called { future, claim } = this.state.project() else {
+            return self.poll_uncalled(cx);
+        };
+        // The response is changed where it lies: moving it costs more than all the rest.
+        let mut polled = future.poll(cx);
+        match &mut polled {
+            Poll::Ready(Ok(response)) => M::answered(&this.shared.limiter, response, claim),
+            Poll::Ready(Err(error)) => this.shared.limiter.failed(claim, error),
+            Poll::Pending => {}
         }
+        polled.map_err(R::pass)
+    }
+}
+
+impl<S, Req, M, C, R> LimiterFuture<S, Req, M, C, R>
+where
+    S: Service<Req, Error: 'static> + Clone,
+    M: Serves<Req, S::Response>,
+    R: Answer<M, S::Response, S::Error>,
+{
+    #[inline(never)]
+    fn poll_uncalled(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<<Self as Future>::Output> {
+        let mut this = self.as_mut().project();
+        let Shared { limiter, answer, .. } = &**this.shared;
+        match this.state.as_mut().project() {
+            StateProjection::Refused { reason, wait, grpc, claim } => {
+                let rejection = || limiter.reporter.rejection(*reason, *wait).with_grpc(*grpc);
+                let mut result = answer.refuse(rejection());
+                if let Ok(response) = &mut result {
+                    M::refused(limiter, response, rejection, claim);
+                }
+                return Poll::Ready(result);
+            }
+            StateProjection::Waiting { waiting } => {
+                let next = ready!(waiting.poll::<M>(cx, limiter)).map_err(R::pass)?;
+                this.state.set(next);
+            }
+            StateProjection::Called { .. } => {}
+        }
+        self.poll(cx)
     }
 }
 

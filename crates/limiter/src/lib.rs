@@ -38,6 +38,7 @@ mod pace;
 mod remote;
 mod reservation;
 mod service;
+mod tally;
 mod waiter;
 
 pub use self::prelude::*;

@@ -15,7 +15,7 @@ use tower_weir_core::KeyId;
 use tower_weir_core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tower_weir_core::sync::{Mutex, Padded};
 
-use crate::claim::Ahead;
+use crate::tally::Ahead;
 
 const SHARDS: usize = 8;
 

@@ -6,7 +6,8 @@ use tower_weir_core::time::Nanos;
 use tower_weir_core::{ConfigError, KeyId, Quota, Rate, Reason};
 
 use crate::algorithm::{Algorithm, Rule, Shape, Stamp};
-use crate::claim::{Ask, Tally};
+use crate::claim::Claim;
+use crate::tally::{Ask, Standing, Tally};
 
 /// One call's share of an [`Ask`] at one limit.
 #[derive(Clone, Copy)]
@@ -34,6 +35,10 @@ pub(crate) trait Meter: Send + Sync {
     /// The key stays locked throughout, which makes several limits all or nothing. Limits are
     /// always asked in one order, so the locks cannot deadlock.
     fn decide(&self, share: &Share, ask: &Ask<'_>, tally: &mut Tally, rest: Rest<'_>) -> Stamp;
+
+    /// The usual case of [`decide`](Self::decide): a newcomer to the only limit, with nobody ahead.
+    /// Returns the wait, or `None` where only `decide` can say why no wait would help.
+    fn take(&self, claim: &mut Claim, now: Nanos, want_quota: bool) -> Option<Nanos>;
 
     fn amend(&self, how: Amendment, key: KeyId, now: Nanos, cost: u32, stamp: Stamp) -> Stamp;
 
@@ -160,7 +165,7 @@ impl<A: Algorithm> Usage<A> {
         Self { rule: Mutex::new(rule), states }
     }
 
-    #[inline]
+    #[inline(always)]
     fn update<T>(
         &self,
         key: KeyId,
@@ -201,6 +206,25 @@ impl<A: Algorithm> Meter for Usage<A> {
             tally.note_hopeless(limit, Reason::TooManyKeys);
             0
         })
+    }
+
+    fn take(&self, claim: &mut Claim, now: Nanos, want_quota: bool) -> Option<Nanos> {
+        let cost = claim.cost;
+        self.update(
+            claim.key(0),
+            now,
+            #[inline(always)]
+            |Terms { algorithm, capacity }, state, now| {
+                let wait = (cost <= *capacity).then(|| algorithm.wait(state, now, 0, cost))?;
+                if wait == 0 {
+                    claim.part(0).stamp = algorithm.charge(state, now, cost, false);
+                }
+                claim.set_standing(
+                    want_quota.then(|| Standing { quota: algorithm.quota(state, now), limit: 0 }),
+                );
+                Some(wait)
+            },
+        )?
     }
 
     fn amend(&self, how: Amendment, key: KeyId, now: Nanos, cost: u32, stamp: Stamp) -> Stamp {

@@ -121,16 +121,16 @@ pub trait Serves<Req, Res> {
         None
     }
 
-    /// Notes on a rejection what the answer needs to know of the request.
-    fn address(rejection: Rejection, _: &Req) -> Rejection {
-        rejection
+    /// Whether a refusal must be a gRPC answer.
+    fn is_grpc(_: &Req) -> bool {
+        false
     }
 
-    fn admitted(_: &Limiter, _: &mut Req, _: &Claim) {}
+    fn admitted(_: &Limiter, _: &mut Req, _: &mut Claim) {}
 
     fn answered(_: &Limiter, _: &mut Res, _: &mut Claim) {}
 
-    fn refused(_: &Limiter, _: &mut Res, _: &Rejection, _: &Claim) {}
+    fn refused(_: &Limiter, _: &mut Res, _: impl Fn() -> Rejection, _: &mut Claim) {}
 }
 
 impl<Req, Res> Serves<Req, Res> for Plain {

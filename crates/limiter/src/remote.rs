@@ -8,10 +8,11 @@ use smallvec::SmallVec;
 use tower_weir_core::time::nanos;
 use tower_weir_core::{EventKind, KeyId, Reason};
 
-use crate::claim::{Ask, Claim, Tally};
+use crate::claim::Claim;
 use crate::limiter::{Account, Limiter};
 use crate::meter::Amendment;
 use crate::store::{Action, Charge, Pending, Reply, Request, Store, StoreError, WhenDown};
+use crate::tally::{Ask, Tally};
 
 pub(crate) struct Remote {
     store: Arc<dyn Store>,
@@ -51,7 +52,7 @@ impl Remote {
         }
         let action =
             if ask.take { Action::Take { from_line: ask.from_line } } else { Action::Peek };
-        Ok(self.run(action, &charges, limiter.is_paced().then(|| claim.parts[0].key)))
+        Ok(self.run(action, &charges, limiter.is_paced().then(|| claim.key(0))))
     }
 
     /// Turns the store's outcome for `ask` into a decision.
@@ -82,18 +83,18 @@ impl Remote {
 
     fn accept(&self, limiter: &Limiter, claim: &mut Claim, ask: &Ask<'_>, reply: &Reply) -> Tally {
         let mut tally = tally(reply, ask.want_quota);
-        claim.standing = tally.standing;
+        claim.set_standing(tally.standing);
         #[cfg(feature = "http")]
         if let Some(gate) = limiter.http.gate.as_ref().filter(|_| !reply.paused.is_zero()) {
-            gate.pause(claim.parts[0].key, ask.now, nanos(reply.paused));
+            gate.pause(claim.key(0), ask.now, nanos(reply.paused));
         }
         if ask.take && tally.passes() {
-            claim.stored = Some(reply.readings.iter().map(|reading| reading.stamp).collect());
+            claim.set_stored(reply.readings.iter().map(|reading| reading.stamp));
             self.admit_here(limiter, claim, ask, &mut tally);
             if !tally.passes() {
                 // Others passed the gate while the store was deciding.
                 self.amend(limiter, Amendment::Refund, claim, |limit| limit.cost(claim.cost));
-                claim.stored = None;
+                claim.set_stored([]);
             }
         }
         tally
@@ -118,9 +119,9 @@ impl Remote {
         amount: impl Fn(&Account) -> u32,
     ) {
         let mut charges = charges(limiter, claim, amount);
-        let action = match (how, &claim.stored) {
+        let action = match (how, claim.stored()) {
             (Amendment::Force, _) => Action::Force,
-            (Amendment::Refund, Some(stamps)) => {
+            (Amendment::Refund, stamps @ [_, ..]) => {
                 charges.iter_mut().zip(stamps).for_each(|(charge, stamp)| charge.stamp = *stamp);
                 Action::Refund
             }
@@ -136,7 +137,7 @@ impl Remote {
     #[cfg(feature = "http")]
     pub(crate) fn pause(&self, limiter: &Limiter, claim: &Claim, pause: std::time::Duration) {
         let charges = charges(limiter, claim, |_| 0);
-        drop(self.run(Action::Pause(pause), &charges, Some(claim.parts[0].key)));
+        drop(self.run(Action::Pause(pause), &charges, Some(claim.key(0))));
     }
 
     pub(crate) fn peek(&self, limiter: &Limiter, claim: &Claim) -> Pending {
@@ -181,8 +182,10 @@ fn charges<'a>(
     claim: &Claim,
     amount: impl Fn(&Account) -> u32,
 ) -> SmallVec<[Charge<'a>; 2]> {
-    let parts = limiter.limits.iter().zip(&claim.parts);
-    parts.map(|(limit, part)| charge(limiter, limit, claim.tier, part.key, amount(limit))).collect()
+    let limits = limiter.limits.iter().enumerate();
+    limits
+        .map(|(i, limit)| charge(limiter, limit, claim.tier, claim.key(i), amount(limit)))
+        .collect()
 }
 
 fn charge<'a>(

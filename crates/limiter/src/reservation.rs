@@ -14,9 +14,10 @@ use tower_weir_core::sync::MutexGuard;
 use tower_weir_core::time::Nanos;
 use tower_weir_core::{KeyId, line_signal};
 
-use crate::claim::{Ask, Claim, Tally};
+use crate::claim::Claim;
 use crate::limiter::Limiter;
 use crate::line::{Place, Turn};
+use crate::tally::{Ask, Tally};
 
 pub(crate) struct Reservation {
     limiter: Arc<Limiter>,

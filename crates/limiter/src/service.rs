@@ -51,27 +51,27 @@ where
         let mut claim = Claim::new(cost.cost(&request));
         let (host, patience) = (M::host(&request), limiter.live.max_wait());
         let admission = match mode.identify(limiter, &request, &mut claim) {
-            Ok(()) if claim.parts.is_empty() => Admission::Go,
+            Ok(()) if claim.is_exempt() => Admission::Go,
             Ok(()) => limiter.admit(&mut claim, patience, host),
             Err(reason) => limiter.refuse(&mut claim, reason, None, host),
         };
+        let shared = self.shared.lease();
         let state = match admission {
             Admission::Go => {
-                M::admitted(limiter, &mut request, &claim);
-                State::Called { future: self.inner.call(request), claim }
+                M::admitted(limiter, &mut request, &mut claim);
+                // Returned from here, so that it is built where the caller wants it.
+                let future = self.inner.call(request);
+                return LimiterFuture::new(State::Called { future, claim }, shared);
             }
-            Admission::Refused(rejection) => {
-                // A clone is not ready, so this gives back whatever readiness had reserved.
-                self.inner = self.inner.clone();
-                State::Refused { rejection: Some(M::address(rejection, &request)), claim }
-            }
+            Admission::Refused(rejection) => State::refused::<M>(&rejection, &request, claim),
             Admission::Later(since) => {
-                self.inner = self.inner.clone();
                 let waiter = Waiter::new(limiter.clone(), claim, since, patience);
                 State::Waiting { waiting: Waiting::new(waiter, self.inner.clone(), request) }
             }
         };
-        LimiterFuture::new(state, self.shared.lease())
+        // A clone is not ready, so this gives back whatever readiness had reserved.
+        self.inner = self.inner.clone();
+        LimiterFuture::new(state, shared)
     }
 }
 

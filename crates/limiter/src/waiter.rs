@@ -10,11 +10,12 @@ use tower_weir_core::report::Gauge;
 use tower_weir_core::time::{Nanos, TICK};
 use tower_weir_core::{EventKind, Reason, Rejection, line_signal};
 
-use crate::claim::{Ahead, Ask, Claim, Tally};
+use crate::claim::Claim;
 use crate::limiter::{Admission, Limiter};
 use crate::line::{LineId, Place, Turn};
 use crate::remote::Remote;
 use crate::store::Pending;
+use crate::tally::{Ahead, Ask, Tally};
 
 /// A turn that is due just at the deadline is heard of a timer tick or two later, and still counts.
 const GRACE: Nanos = 2 * TICK;

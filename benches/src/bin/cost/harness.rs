@@ -59,14 +59,16 @@ pub fn function(name: &'static str, call: impl Fn(u64) -> bool + Sync + 'static)
     Contender { name, run: Box::new(run) }
 }
 
-/// Readies, calls and polls. Nothing in a row has anything to wait for.
+/// Readies, calls and polls. Only a peer's contended async lock ever makes it poll twice.
 #[inline(always)]
 pub fn call<S: Service<Req>, Req>(service: &mut S, request: Req) -> Result<S::Response, S::Error> {
     let mut cx = Context::from_waker(Waker::noop());
     assert!(matches!(service.poll_ready(&mut cx), Poll::Ready(Ok(()))));
-    match pin!(service.call(request)).poll(&mut cx) {
-        Poll::Ready(result) => result,
-        Poll::Pending => panic!("a call had to wait"),
+    let mut future = pin!(service.call(request));
+    loop {
+        if let Poll::Ready(result) = future.as_mut().poll(&mut cx) {
+            return result;
+        }
     }
 }
 

@@ -24,7 +24,9 @@ struct Case {
 }
 
 /// Never runs dry, and never refills enough for a key to be forgotten.
-const DEEP: (Duration, u32) = (Duration::from_secs(1), 1_000_000_000);
+const DEEP: (Duration, u32) = (Duration::from_secs(1), 5_000);
+/// The same for one key that takes every call.
+const DEEPEST: (Duration, u32) = (Duration::from_secs(1), 1_000_000_000);
 /// Full again before each call, as most clients' buckets are.
 const REFILLED: (Duration, u32) = (Duration::from_micros(1), 20);
 /// Spent by the first call.
@@ -114,7 +116,8 @@ pub fn rows(table: &mut Table<'_>) {
         let mut admit = |name: &str, row: &dyn Fn() -> Row| {
             table.row(&format!("Per-IP admit, {with}, {name}"), Some(2.0), row);
         };
-        for (keys, name) in [(1, "1 key"), (10_000, "10,000 keys"), (1_000_000, "1,000,000 keys")] {
+        admit("1 key", &|| by_peer(Case { keys: 1, bucket: DEEPEST, ..usual }, ipv4));
+        for (keys, name) in [(10_000, "10,000 keys"), (1_000_000, "1,000,000 keys")] {
             admit(name, &|| by_peer(Case { keys, ..usual }, ipv4));
         }
         admit("refilled keys", &|| by_peer(Case { bucket: REFILLED, ..usual }, ipv4));

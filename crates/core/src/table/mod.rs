@@ -75,7 +75,7 @@ impl<L: Ledger> KeyTable<L> {
     ///
     /// `visit` also gets the time, which never steps back however callers race to the lock.
     /// Returns `None` only for a newcomer that the [`Bound`] refuses.
-    #[inline]
+    #[inline(always)]
     pub fn update<T>(
         &self,
         key: KeyId,

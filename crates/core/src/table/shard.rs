@@ -18,8 +18,9 @@ const BATCH: usize = 16;
 /// Seats for newcomers that found the shard full of keys which have used more than they have.
 const PORCH: usize = 16;
 
-/// How often a shard that is receiving new keys drops its refilled ones.
-const SWEEP_EVERY: Nanos = SECOND;
+/// How often a shard that is receiving new keys drops its refilled ones. Any sooner, and
+/// regular clients would be dropped and inserted again between their calls.
+const SWEEP_EVERY: Nanos = 10 * SECOND;
 
 /// The count of keys over all shards.
 pub(super) struct Room {
@@ -52,7 +53,7 @@ pub(super) struct Shard<L: Ledger> {
     ledger: L,
     /// Without it, a newcomer who may displace nobody would be forgotten at once, so unlimited.
     porch: Vec<Slot<L>>,
-    sweep_due: Nanos,
+    swept_at: Nanos,
     /// Newcomers to go before sweeping again, after a sweep that freed too little to pay its way.
     hold_off: usize,
 }
@@ -60,10 +61,10 @@ pub(super) struct Shard<L: Ledger> {
 impl<L: Ledger> Shard<L> {
     pub(super) fn new(ledger: L) -> Self {
         let (entries, porch) = (HashTable::new(), Vec::new());
-        Self { latest: 0, entries, ledger, porch, sweep_due: 0, hold_off: 0 }
+        Self { latest: 0, entries, ledger, porch, swept_at: 0, hold_off: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn update<T>(
         &mut self,
         fingerprint: u64,
@@ -133,17 +134,12 @@ impl<L: Ledger> Shard<L> {
 
     fn make_room(&mut self, now: Nanos, room: &Room, newcomer: Option<u64>) {
         let full = self.is_full(room);
-        let about_to_grow = self.entries.len() == self.entries.capacity();
         self.hold_off = self.hold_off.saturating_sub(1);
-        let pressed = if full { self.hold_off == 0 } else { about_to_grow };
-        if !pressed && now < self.sweep_due {
-            return;
-        }
-        let batch = self.entries.len().div_ceil(BATCH);
-        let fruitless = self.sweep(now, room, newcomer.filter(|_| full)) * 2 < batch;
-        self.hold_off = if full && fruitless { batch } else { 0 };
-        if fruitless && about_to_grow && !full {
-            self.entries.reserve(batch, |slot| slot.0);
+        let rested = now - self.swept_at;
+        if rested >= SWEEP_EVERY || (full && (self.hold_off == 0 || rested >= SECOND)) {
+            let batch = self.entries.len().div_ceil(BATCH);
+            let fruitless = self.sweep(now, room, newcomer.filter(|_| full)) * 2 < batch;
+            self.hold_off = if full && fruitless { batch } else { 0 };
         }
     }
 
@@ -167,7 +163,7 @@ impl<L: Ledger> Shard<L> {
 
         let freed = before - kept.len();
         room.taken.fetch_sub(freed, Relaxed);
-        self.sweep_due = now + SWEEP_EVERY;
+        self.swept_at = now;
 
         if kept.len() * 4 < capacity {
             self.entries = HashTable::with_capacity(kept.len() * 2);

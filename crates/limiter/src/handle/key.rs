@@ -112,12 +112,12 @@ impl KeyHandle {
 
     /// [`LimiterHandle::try_acquire`](super::LimiterHandle::try_acquire), for this key.
     pub fn try_acquire(&self, permits: u32) -> Result<(), Rejection> {
-        acquire::at_once(&self.limiter, &mut Claim { cost: permits, ..self.claim.clone() })
+        acquire::at_once(&self.limiter, &mut self.claim.costing(permits))
     }
 
     /// [`LimiterHandle::acquire`](super::LimiterHandle::acquire), for this key.
     pub fn acquire(&self, permits: u32) -> Acquire {
-        Acquire::new(self.limiter.clone(), Claim { cost: permits, ..self.claim.clone() })
+        Acquire::new(self.limiter.clone(), self.claim.costing(permits))
     }
 
     /// Where the key stands against the layer's own limit.
@@ -138,7 +138,7 @@ impl KeyHandle {
         let Self { limiter, claim } = self;
         let is_global = |limit: usize| matches!(limiter.limits[limit].scope, Scope::Global);
         let all_global = (0..limiter.limits.len()).all(is_global);
-        let key = |limit| (all_global || !is_global(limit)).then(|| claim.parts[limit].key);
+        let key = |limit| (all_global || !is_global(limit)).then(|| claim.key(limit));
         if let Some(reset) = limiter.remote.as_ref().and_then(|remote| remote.reset(limiter, key)) {
             reset.await?;
         }
@@ -152,7 +152,7 @@ impl KeyHandle {
             let reply = remote.peek(limiter, claim).await?;
             return Ok(reply.readings.iter().map(|reading| reading.quota).collect());
         }
-        let (now, parts) = (limiter.clock.now(), limiter.limits.iter().zip(&claim.parts));
-        Ok(parts.map(|(limit, part)| limit.meter(claim.tier).0.quota(part.key, now)).collect())
+        let (now, limits) = (limiter.clock.now(), limiter.limits.iter().enumerate());
+        Ok(limits.map(|(i, limit)| limit.meter(claim.tier).0.quota(claim.key(i), now)).collect())
     }
 }

@@ -28,14 +28,14 @@ impl<In, Out> Serves<Request<In>, Response<Out>> for Inbound {
     }
 
     #[inline]
-    fn address(rejection: Rejection, request: &Request<In>) -> Rejection {
-        rejection.with_grpc(grpc::is_grpc(request.headers()))
+    fn is_grpc(request: &Request<In>) -> bool {
+        grpc::is_grpc(request.headers())
     }
 
     #[inline]
-    fn admitted(limiter: &Limiter, request: &mut Request<In>, claim: &Claim) {
+    fn admitted(limiter: &Limiter, request: &mut Request<In>, claim: &mut Claim) {
         if limiter.http.hooks.expose_quota
-            && let Some(standing) = &claim.standing
+            && let Some(standing) = claim.standing()
             && request
                 .extensions()
                 .get::<Quota>()
@@ -47,7 +47,7 @@ impl<In, Out> Serves<Request<In>, Response<Out>> for Inbound {
 
     #[inline]
     fn answered(limiter: &Limiter, response: &mut Response<Out>, claim: &mut Claim) {
-        if claim.parts.is_empty() {
+        if claim.is_exempt() {
             return;
         }
         limiter.settle_by(&ResponseHead::from(&*response), claim);
@@ -61,23 +61,23 @@ impl<In, Out> Serves<Request<In>, Response<Out>> for Inbound {
     fn refused(
         limiter: &Limiter,
         response: &mut Response<Out>,
-        rejection: &Rejection,
-        claim: &Claim,
+        rejection: impl Fn() -> Rejection,
+        claim: &mut Claim,
     ) {
         // Our own answers state the wait already. A hook's gets it, unless it is a fallback.
         if refusal::marked(response.extensions()).is_none() && response.status().as_u16() >= 400 {
-            refusal::add_retry_after(response.headers_mut(), rejection);
+            refusal::add_retry_after(response.headers_mut(), &rejection());
         }
         state_quota(limiter, response, claim);
     }
 }
 
 #[inline]
-fn state_quota<B>(limiter: &Limiter, response: &mut Response<B>, claim: &Claim) {
-    if let Some(standing) = &claim.standing {
+fn state_quota<B>(limiter: &Limiter, response: &mut Response<B>, claim: &mut Claim) {
+    if let Some(standing) = claim.standing() {
         let name = match standing.limit {
             0 => limiter.reporter.name(),
-            further => &limiter.limits[further].name,
+            further => &limiter.limits[usize::from(further)].name,
         };
         limiter.http.headers.write(response.headers_mut(), name, &standing.quota);
     }

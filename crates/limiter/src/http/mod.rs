@@ -131,7 +131,8 @@ impl Limiter {
             claim.tier = self.tier_index(name);
         }
         let key = key.id(request)?;
-        for limit in &self.limits {
+        claim.add_key(key);
+        for limit in &self.limits[1..] {
             claim.add_key(match &limit.scope {
                 Scope::Layer => key,
                 Scope::Global => KeyId::GLOBAL,

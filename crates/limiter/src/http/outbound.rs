@@ -40,13 +40,15 @@ impl<In, Out> Serves<Request<In>, Response<Out>> for Outbound {
     #[inline]
     fn answered(limiter: &Limiter, response: &mut Response<Out>, claim: &mut Claim) {
         let head = ResponseHead::from(&*response);
-        let Some(key) = claim.parts.first().map(|part| part.key) else { return };
+        if claim.is_exempt() {
+            return;
+        }
         let from_server = limiter.settle_by(&head, claim);
         let Some(gate) = limiter.http.gate.as_ref().filter(|_| from_server) else { return };
 
         let feedback = feedback(&Hints::read(&head));
         if let Some((lesson, host)) =
-            gate.learn(key, limiter.clock.now(), claim.departure, &feedback)
+            gate.learn(claim.key(0), limiter.clock.now(), claim.departure(), &feedback)
         {
             announce(limiter, claim, &lesson, host.as_deref());
         }

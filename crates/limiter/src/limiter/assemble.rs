@@ -74,7 +74,7 @@ impl Blueprint {
                 limits.iter().any(|other| other.source == source && other.meters().count() > 1);
         }
 
-        let limiter = Limiter {
+        let mut limiter = Limiter {
             clock: Clock::start(),
             limits: limits.into(),
             tiers,
@@ -85,9 +85,12 @@ impl Blueprint {
             live: Live::default(),
             lines: Lines::default(),
             reporter: self.reporter,
+            simple: false,
             entry,
             config: Mutex::new(self.config.clone()),
         };
+        let beside = limiter.remote.is_some() || limiter.reserved.is_some() || limiter.is_paced();
+        limiter.simple = limiter.limits.len() == 1 && !beside;
         limiter.tune(&self.config);
         Ok(limiter)
     }

@@ -16,11 +16,12 @@ use tower_weir_core::{EventKind, KeyId, Reason, Rejection};
 
 pub(crate) use self::assemble::Blueprint;
 use crate::LimiterConfig;
-use crate::claim::{Ahead, Ask, Claim, Tally};
+use crate::claim::Claim;
 use crate::line::Lines;
 use crate::meter::{Amendment, Meter, Recipe, Share};
 use crate::mode::Entry;
 use crate::remote::Remote;
+use crate::tally::{Ahead, Ask, Tally};
 
 /// Everything that the clones of one layer share.
 pub struct Limiter {
@@ -37,6 +38,8 @@ pub struct Limiter {
     pub(crate) live: Live,
     pub(crate) lines: Lines,
     pub(crate) reporter: Reporter,
+    /// One limit and nothing beside it, so its meter alone can admit a call.
+    simple: bool,
     entry: Entry,
     config: Mutex<LimiterConfig>,
 }
@@ -130,23 +133,48 @@ pub(crate) enum Admission {
 }
 
 impl Limiter {
-    /// Points a claim at `key` in every limit that has keys.
+    /// Points a claim at the layer's `key`, which is `GLOBAL` if it has none, in every limit.
     #[inline]
     pub(crate) fn aim(&self, claim: &mut Claim, key: KeyId) {
-        for limit in &self.limits {
+        claim.add_key(key);
+        for limit in &self.limits[1..] {
             claim.add_key(if matches!(limit.scope, Scope::Global) { KeyId::GLOBAL } else { key });
         }
     }
 
     /// Charges a call that can leave at once. `patience` is how long it may wait otherwise.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &self,
         claim: &mut Claim,
         patience: Nanos,
         host: Option<&str>,
     ) -> Admission {
-        let mut ask = self.ask(host);
+        let now = self.clock.now();
+        self.publish_keys(now);
+        let mut wait = None;
+        if self.simple && self.lines.waiting() == 0 {
+            wait = self.limits[0].meter(claim.tier).0.take(claim, now, self.wants_quota());
+            if wait == Some(0) {
+                return Admission::Go;
+            }
+        }
+        self.admit_otherwise(claim, patience, &self.ask_at(now, host), wait)
+    }
+
+    /// `wait` is what the only limit has said, if it has been asked.
+    #[inline(never)]
+    fn admit_otherwise(
+        &self,
+        claim: &mut Claim,
+        patience: Nanos,
+        ask: &Ask<'_>,
+        wait: Option<Nanos>,
+    ) -> Admission {
+        if let Some(wait) = wait {
+            return self.judge(claim, &Tally { wait, ..Tally::default() }, patience, ask);
+        }
+        let mut ask = *ask;
         if self.remote.is_some() {
             return self.admit_shared(claim, &ask);
         }
@@ -155,7 +183,6 @@ impl Limiter {
             Some((line, ahead)) => (ask.line, ask.ahead) = (line.source, ahead),
         }
         let tally = self.decide(claim, &ask);
-        self.publish_keys(ask.now);
         if ask.take && tally.passes() {
             return Admission::Go;
         }
@@ -205,7 +232,7 @@ impl Limiter {
         let rejection = self.reporter.rejection(reason, retry_after);
         if self.live.observe_only() {
             self.reporter.report(host, EventKind::WouldRefuse(&rejection));
-            claim.parts.clear();
+            claim.exempt();
             return Admission::Go;
         }
         self.reporter.report(host, EventKind::Refused(&rejection));
@@ -215,11 +242,20 @@ impl Limiter {
     /// A look at the limits as of now.
     #[inline]
     pub(crate) fn ask<'a>(&self, host: Option<&'a str>) -> Ask<'a> {
+        self.ask_at(self.clock.now(), host)
+    }
+
+    #[inline]
+    fn ask_at<'a>(&self, now: Nanos, host: Option<&'a str>) -> Ask<'a> {
+        Ask { now, want_quota: self.wants_quota(), host, ..Ask::default() }
+    }
+
+    #[inline]
+    fn wants_quota(&self) -> bool {
         #[cfg(feature = "http")]
-        let want_quota = self.http.wants_quota;
+        return self.http.wants_quota;
         #[cfg(not(feature = "http"))]
-        let want_quota = false;
-        Ask { now: self.clock.now(), want_quota, host, ..Ask::default() }
+        false
     }
 
     /// Asks this process's own meters, leaving alone what ready services have reserved.
@@ -244,7 +280,7 @@ impl Limiter {
     fn decide_all(&self, claim: &mut Claim, ask: &Ask<'_>) -> Tally {
         let mut tally = Tally::default();
         self.decide_from(0, claim, ask, &mut tally);
-        claim.standing = tally.standing;
+        claim.set_standing(tally.standing);
         tally
     }
 
@@ -252,7 +288,7 @@ impl Limiter {
     fn decide_from(&self, index: usize, claim: &mut Claim, ask: &Ask<'_>, tally: &mut Tally) {
         let limit = &self.limits[index];
         let (meter, _) = limit.meter(claim.tier);
-        let (key, cost) = (claim.parts[index].key, limit.cost(claim.cost));
+        let (key, cost) = (claim.key(index), limit.cost(claim.cost));
         let share = Share { limit: index, key, cost, ahead: limit.ahead(ask) };
         let more = index + 1 < self.limits.len();
         let stamp = if more {
@@ -263,7 +299,7 @@ impl Limiter {
         } else {
             meter.decide(&share, ask, tally, None)
         };
-        claim.parts[index].stamp = stamp;
+        claim.part(index).stamp = stamp;
     }
 
     #[inline]
@@ -280,13 +316,9 @@ impl Limiter {
         #[cfg(feature = "http")]
         if let Some(gate) = &self.http.gate {
             let own = &self.limits[0];
-            let share = Share {
-                limit: 0,
-                key: claim.parts[0].key,
-                cost: claim.cost,
-                ahead: own.ahead(ask),
-            };
-            claim.departure = gate.decide(&share, ask, tally);
+            let share =
+                Share { limit: 0, key: claim.key(0), cost: claim.cost, ahead: own.ahead(ask) };
+            claim.set_departure(gate.decide(&share, ask, tally));
         }
     }
 

@@ -4,16 +4,17 @@ use tower_weir_core::report::Gauge;
 use tower_weir_core::time::Nanos;
 
 use super::{Account, Limiter};
-use crate::claim::{Ahead, Ask, Claim, Tally};
+use crate::claim::Claim;
 use crate::line::{LineId, Place};
 use crate::meter::Share;
+use crate::tally::{Ahead, Ask, Tally};
 
 impl Limiter {
     /// The line in which a call waits for one of its limits.
     pub(crate) fn line_for(&self, claim: &Claim, limit: usize) -> LineId {
         let Account { source, lines_by_tier, .. } = self.limits[limit];
         let tier = if lines_by_tier { claim.tier } else { 0 };
-        LineId { source, tier, key: claim.parts[limit].key }
+        LineId { source, tier, key: claim.key(limit) }
     }
 
     /// A line of calls that came first and wait for one of this call's keys.
@@ -26,7 +27,7 @@ impl Limiter {
     }
 
     pub(super) fn lines_of(&self, claim: &Claim) -> impl Iterator<Item = LineId> {
-        let sources = (0..claim.parts.len()).filter(|&i| usize::from(self.limits[i].source) == i);
+        let sources = (0..self.limits.len()).filter(|&i| usize::from(self.limits[i].source) == i);
         sources.map(|limit| self.line_for(claim, limit))
     }
 

@@ -42,7 +42,7 @@ impl Limiter {
     }
 
     fn amend(&self, how: Amendment, claim: &mut Claim, amount: impl Fn(&Account) -> u32) {
-        if claim.parts.is_empty() {
+        if claim.is_exempt() {
             return;
         }
         if let Some(remote) = &self.remote {
@@ -50,8 +50,9 @@ impl Limiter {
         }
         self.amend_own(how, claim, &amount);
 
-        if let Some(standing) = &mut claim.standing {
-            let (quota, amount) = (&mut standing.quota, amount(&self.limits[standing.limit]));
+        if let Some(standing) = claim.standing() {
+            let (quota, amount) =
+                (&mut standing.quota, amount(&self.limits[usize::from(standing.limit)]));
             quota.remaining = match how {
                 Amendment::Force => quota.remaining.saturating_sub(amount),
                 _ => quota.remaining.saturating_add(amount).min(quota.limit),
@@ -70,10 +71,10 @@ impl Limiter {
         amount: impl Fn(&Account) -> u32,
     ) {
         let now = self.clock.now();
-        for (limit, part) in self.limits.iter().zip(&mut claim.parts) {
+        for (index, limit) in self.limits.iter().enumerate() {
             if let amount @ 1.. = amount(limit) {
-                part.stamp =
-                    limit.meter(claim.tier).0.amend(how, part.key, now, amount, part.stamp);
+                let (meter, part) = (limit.meter(claim.tier).0, claim.part(index));
+                part.stamp = meter.amend(how, part.key, now, amount, part.stamp);
             }
         }
     }

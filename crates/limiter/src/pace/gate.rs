@@ -9,8 +9,8 @@ use tower_weir_core::time::{Nanos, SECOND, nanos};
 
 use super::{Bounds, Departure, Feedback, Lesson, Pace};
 use crate::algorithm::{Rule, Shape};
-use crate::claim::{Ask, Tally};
 use crate::meter::Share;
+use crate::tally::{Ask, Tally};
 
 /// How long a host that has taught nothing is remembered, so that its answers find its name.
 const LINGER: Nanos = 60 * SECOND;
