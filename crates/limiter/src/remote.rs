@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
-use tower_weir_core::time::nanos;
+use tower_weir_core::time::{Nanos, SECOND, nanos};
 use tower_weir_core::{EventKind, KeyId, Reason};
 
 use crate::claim::Claim;
@@ -14,19 +14,26 @@ use crate::meter::Amendment;
 use crate::store::{Action, Charge, Pending, Reply, Request, Store, StoreError, WhenDown};
 use crate::tally::{Ask, Tally};
 
+/// A store is back once it has not failed for this long. Around an outage, failures and answers
+/// come mixed, and each turn would otherwise be reported.
+const SETTLE: Nanos = SECOND;
+
+const UP: Nanos = 0;
+
 pub(crate) struct Remote {
     store: Arc<dyn Store>,
     name: String,
-    down: AtomicBool,
+    /// The earliest that the store may be called back, or [`UP`].
+    down_until: AtomicU64,
 }
 
 impl Remote {
     pub(crate) fn new(store: Arc<dyn Store>, name: String) -> Self {
-        Self { store, name, down: AtomicBool::new(false) }
+        Self { store, name, down_until: AtomicU64::new(UP) }
     }
 
     pub(crate) fn is_down(&self) -> bool {
-        self.down.load(Relaxed)
+        self.down_until.load(Relaxed) != UP
     }
 
     /// Puts a question to the store, unless this process can tell that the call cannot pass.
@@ -63,13 +70,8 @@ impl Remote {
         ask: &Ask<'_>,
         outcome: Result<Reply, StoreError>,
     ) -> Tally {
-        let down = outcome.is_err();
-        if self.is_down() != down && self.down.swap(down, Relaxed) != down {
-            let event = match &outcome {
-                Ok(_) => EventKind::StoreBack,
-                Err(error) => EventKind::StoreLost(error.cause.as_ref()),
-            };
-            limiter.reporter.report(None, event);
+        if let Some(change) = self.change(&outcome, ask.now) {
+            limiter.reporter.report(None, change);
         }
         let mut tally = Tally::default();
         match outcome.map_err(|error| error.policy) {
@@ -79,6 +81,24 @@ impl Remote {
             Err(WhenDown::AllowAll) => self.admit_here(limiter, claim, ask, &mut tally),
         }
         tally
+    }
+
+    /// Notes an outcome, and says whether it begins or ends an outage.
+    fn change<'a>(
+        &self,
+        outcome: &'a Result<Reply, StoreError>,
+        now: Nanos,
+    ) -> Option<EventKind<'a>> {
+        if let Err(error) = outcome {
+            let was_up = self.down_until.fetch_max(now.saturating_add(SETTLE), Relaxed) == UP;
+            return was_up.then(|| EventKind::StoreLost(error.cause.as_ref()));
+        }
+        let until = self.down_until.load(Relaxed);
+        let is_back = until != UP
+            && now >= until
+            && !self.store.is_impaired()
+            && self.down_until.compare_exchange(until, UP, Relaxed, Relaxed).is_ok();
+        is_back.then_some(EventKind::StoreBack)
     }
 
     fn accept(&self, limiter: &Limiter, claim: &mut Claim, ask: &Ask<'_>, reply: &Reply) -> Tally {

@@ -51,3 +51,5 @@ pub use tower_weir_limiter::{
     LimiterHandle, LimiterService, LimiterSnapshot, TierConfig, UnitCost, store,
 };
 pub use tower_weir_rate_limit::RateLimitLayer;
+#[cfg(feature = "redis")]
+pub use tower_weir_redis::{RedisBuilder, RedisConfig, RedisStore, WhenDown, redis};

@@ -3,6 +3,10 @@
 //! A store keeps one entry per limiter name, limit, tier and key, and runs the limit's
 //! [`Algorithm`](crate::algorithm::Algorithm) on it by its own clock. Everything else, such as the
 //! waiting line, headers and events, stays in the limiter.
+//!
+//! To add a store, implement [`Store`] and run [`check_contract`] on it in a test.
+
+mod contract;
 
 use std::fmt;
 use std::pin::Pin;
@@ -10,7 +14,8 @@ use std::time::Duration;
 
 use tower_weir_core::{BoxError, KeyId, Quota};
 
-use crate::algorithm::{Rule, Stamp};
+pub use self::contract::check_contract;
+pub use crate::algorithm::{Rule, Shape, Stamp};
 
 /// Decides for a whole fleet. Pass one to a builder's `shared`.
 pub trait Store: Send + Sync + 'static {
@@ -19,6 +24,13 @@ pub trait Store: Send + Sync + 'static {
     /// This must not block. The request takes effect even if the future is dropped unpolled, as
     /// refunds are; but a [`Take`](Action::Take) whose outcome nobody saw should be refunded.
     fn run(&self, request: Request<'_>) -> Pending;
+
+    /// Whether the store knows that it cannot decide for some keys, though it may for others.
+    ///
+    /// While it says so, a limiter that reported the store lost does not report it back.
+    fn is_impaired(&self) -> bool {
+        false
+    }
 }
 
 /// The outcome of a [`Request`], on its way.

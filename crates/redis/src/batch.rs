@@ -1,0 +1,134 @@
+//! The calls that share one script call, and the handing out of its reply.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::oneshot;
+use tower_weir_core::time::Nanos;
+use tower_weir_limiter::store::{Reply, Request};
+
+use crate::failure::Failure;
+use crate::job::Job;
+use crate::lane::Lane;
+use crate::names::EntryId;
+use crate::refusals::Trip;
+use crate::wire::{MOST_CALLS, Reader};
+
+/// A script call holds up every other client of the server, for about 2 µs an entry.
+const MOST_ENTRIES: usize = 128;
+
+pub(crate) type Caller = oneshot::Sender<Result<Delivery, Failure>>;
+
+pub(crate) struct Batch {
+    /// When its first call came, which is when its deadline began.
+    pub(crate) opened: Nanos,
+    jobs: Vec<(Arc<Job>, SmallVec<[Caller; 1]>)>,
+    entries: usize,
+    calls: usize,
+    /// The store's count of pending calls, which the batch's own leave when it is dropped.
+    pending: Arc<AtomicUsize>,
+}
+
+/// A reply on its way to a caller. If it is dropped instead, whatever it charged is refunded.
+pub(crate) struct Delivery {
+    pub(crate) reply: Reply,
+    charge: Option<(Arc<Lane>, Arc<Job>)>,
+}
+
+impl Batch {
+    pub(crate) fn new(opened: Nanos, pending: Arc<AtomicUsize>) -> Self {
+        Self { opened, jobs: Vec::new(), entries: 0, calls: 0, pending }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.entries >= MOST_ENTRIES
+    }
+
+    /// Whether the latest job can stand for `request` too, as it can on a hot key.
+    pub(crate) fn ends_with(&self, request: &Request<'_>, ids: &[EntryId]) -> bool {
+        self.jobs.last().is_some_and(|(job, callers)| {
+            callers.len() < MOST_CALLS && job.is_repeated_by(request, ids)
+        })
+    }
+
+    /// Adds a call, either with a job of its own or to the latest.
+    pub(crate) fn push(&mut self, job: Option<Job>, caller: Caller) {
+        match (job, self.jobs.last_mut()) {
+            (Some(job), _) => {
+                self.entries += job.entries().count();
+                self.jobs.push((Arc::new(job), smallvec![caller]));
+            }
+            (None, Some((_, callers))) => callers.push(caller),
+            (None, None) => unreachable!("`ends_with` found a job"),
+        }
+        self.calls += 1;
+        self.pending.fetch_add(1, Relaxed);
+    }
+
+    /// Drops the takes whose callers have left, and returns the rest as the script wants them.
+    pub(crate) fn seal(&mut self) -> SmallVec<[(&Job, u8); 2]> {
+        self.jobs.retain_mut(|(job, callers)| {
+            callers.retain(|caller| !(job.is_take() && caller.is_closed()));
+            !callers.is_empty()
+        });
+        self.jobs.iter().map(|(job, callers)| (&**job, callers.len() as u8)).collect()
+    }
+
+    /// Gives every caller its part of the script's reply.
+    pub(crate) fn deliver(mut self, lane: &Arc<Lane>, reply: &[u8], trip: Trip) {
+        let mut reader = Reader::new(reply);
+        for (job, callers) in self.jobs.drain(..) {
+            let reader = reader.as_mut().map_err(|failure| failure.clone());
+            let mut verdict = reader.and_then(|reader| reader.verdict(&job));
+            let mut over_limit = false;
+            for caller in callers {
+                let verdict = verdict.as_mut().map_err(|failure| failure.clone());
+                let outcome = verdict.and_then(|verdict| verdict.next_reply(&job));
+                let delivery = outcome.map(|(reply, charged)| {
+                    over_limit = reply.readings.iter().any(|reading| !reading.wait.is_zero());
+                    Delivery { reply, charge: charged.then(|| (lane.clone(), job.clone())) }
+                });
+                drop(caller.send(delivery));
+            }
+            if let Some(verdict) = verdict.ok().filter(|_| over_limit && job.is_take()) {
+                for (part, usage) in job.parts.iter().zip(verdict.usages) {
+                    lane.shared.refusals.remember(part.id, part.terms.rule, usage, trip);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn fail(mut self, failure: &Failure) {
+        for caller in self.jobs.drain(..).flat_map(|(_, callers)| callers) {
+            drop(caller.send(Err(failure.clone())));
+        }
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.pending.fetch_sub(self.calls, Relaxed);
+    }
+}
+
+impl Delivery {
+    pub(crate) fn is_charged(&self) -> bool {
+        self.charge.is_some()
+    }
+
+    /// Keeps the charge.
+    pub(crate) fn accept(mut self) -> Reply {
+        self.charge = None;
+        std::mem::take(&mut self.reply)
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        if let Some((lane, job)) = self.charge.take() {
+            job.parts.iter().for_each(|part| lane.shared.refusals.forget(part.id));
+            drop(lane.enqueue(|_| false, || job.refund(&self.reply.readings)));
+        }
+    }
+}

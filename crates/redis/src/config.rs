@@ -1,0 +1,97 @@
+//! The store's plain settings.
+
+use std::fmt;
+use std::time::Duration;
+
+use redis::IntoConnectionInfo;
+use tower_weir_core::ConfigError;
+use tower_weir_limiter::store::WhenDown;
+
+/// Every plain setting of a [`RedisStore`](crate::RedisStore). The builder's methods say more.
+///
+/// `Debug` hides passwords. Serializing does not, so that the result loads again.
+#[derive(Clone, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Deserialize, serde::Serialize),
+    serde(default, deny_unknown_fields)
+)]
+pub struct RedisConfig {
+    /// The server. With `sentinels`, its host is the name that they know the service by.
+    pub url: Option<String>,
+    /// Some nodes of a cluster, in place of `url`.
+    pub cluster: Vec<String>,
+    /// The sentinels that know where the primary is.
+    pub sentinels: Vec<String>,
+    /// What every key's name begins with. Default: `weir`.
+    pub prefix: String,
+    /// The longest that a call waits for Redis. Default: 100 ms.
+    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    pub deadline: Duration,
+    /// What decides while Redis cannot. Default: each process limits by itself.
+    pub when_down: WhenDown,
+    /// The most calls that wait for Redis at once. Default: 32,768.
+    pub max_pending: usize,
+    /// The longest that a refusal is repeated without asking Redis again. Default: 1 s.
+    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    pub remember_refusals: Duration,
+}
+
+impl Default for RedisConfig {
+    fn default() -> Self {
+        Self {
+            url: None,
+            cluster: Vec::new(),
+            sentinels: Vec::new(),
+            prefix: "weir".into(),
+            deadline: Duration::from_millis(100),
+            when_down: WhenDown::default(),
+            max_pending: 32_768,
+            remember_refusals: Duration::from_secs(1),
+        }
+    }
+}
+
+impl RedisConfig {
+    /// Checks all but the addresses, which the client library judges.
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        let Self { prefix, deadline, max_pending, remember_refusals: memory, .. } = self;
+        let plain = prefix.bytes().all(|byte| byte.is_ascii_graphic() && !b"{}".contains(&byte));
+        let allowed = "printable ASCII without spaces or braces, and not empty";
+        ConfigError::ensure(plain && !prefix.is_empty(), "prefix", prefix, allowed)?;
+        ConfigError::ensure_span("deadline", *deadline)?;
+        ConfigError::ensure(*max_pending > 0, "max_pending", max_pending, "at least 1")?;
+        let brief = *memory <= Duration::from_secs(3_600);
+        ConfigError::ensure(brief, "remember_refusals", memory, "at most an hour")
+    }
+}
+
+impl fmt::Debug for RedisConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn all(urls: &[String]) -> Vec<Redacted<'_>> {
+            urls.iter().map(|url| Redacted(url)).collect()
+        }
+        f.debug_struct("RedisConfig")
+            .field("url", &self.url.as_deref().map(Redacted))
+            .field("cluster", &all(&self.cluster))
+            .field("sentinels", &all(&self.sentinels))
+            .field("prefix", &self.prefix)
+            .field("deadline", &self.deadline)
+            .field("when_down", &self.when_down)
+            .field("max_pending", &self.max_pending)
+            .field("remember_refusals", &self.remember_refusals)
+            .finish()
+    }
+}
+
+/// Shows only a URL's address. In one that does not parse, the password could be anywhere.
+pub(crate) struct Redacted<'a>(pub(crate) &'a str);
+
+impl fmt::Debug for Redacted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.into_connection_info() {
+            Ok(info) => info.addr().to_string().fmt(f),
+            Err(_) => f.write_str("a URL that is not shown"),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The queue of calls for one server, or for one shard of a cluster, and the task that drains it.
+//!
+//! The task runs only while there are calls. The first call is sent at once, and those that come
+//! while Redis is working gather into the next batch, so batches grow with the load and no call
+//! ever waits for company. Batches leave in order, so a refund is ahead of any later take.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tower_weir_core::sync::Mutex;
+use tower_weir_core::time::{Clock, nanos};
+
+use crate::RedisConfig;
+use crate::batch::{Batch, Delivery};
+use crate::failure::Failure;
+use crate::guard::{Guard, Outage};
+use crate::job::Job;
+use crate::names::Names;
+use crate::refusals::{Refusals, Trip};
+
+/// Two, so that this process prepares one batch while Redis runs the other.
+const IN_FLIGHT: usize = 2;
+
+/// Full batches gain nothing by waiting, and a distant server needs more of them on their way.
+const FULL_IN_FLIGHT: usize = 16;
+
+pub(crate) type Receipt = oneshot::Receiver<Result<Delivery, Failure>>;
+
+/// What all the lanes of a store have in common.
+pub(crate) struct Shared {
+    pub(crate) config: RedisConfig,
+    pub(crate) names: Names,
+    pub(crate) refusals: Refusals,
+    pub(crate) clock: Clock,
+    pub(crate) pending: Arc<AtomicUsize>,
+}
+
+pub(crate) struct Lane {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) guard: Guard,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Batch>,
+    driving: bool,
+    /// Whether the driver would send a batch that is not full.
+    has_room: bool,
+    waker: Option<Waker>,
+    /// Where the driver last ran, for refunds and resets that come from outside any runtime.
+    runtime: Option<Handle>,
+    outage: Option<Outage>,
+}
+
+impl Lane {
+    pub(crate) fn new(shared: Arc<Shared>, guard: Guard) -> Self {
+        Self { shared, guard, state: Mutex::default() }
+    }
+
+    /// Queues a call: as one more of the latest job if it `repeats` that, or else as `job`.
+    pub(crate) fn enqueue(
+        self: &Arc<Self>,
+        repeats: impl FnOnce(&Batch) -> bool,
+        job: impl FnOnce() -> Job,
+    ) -> Result<Receipt, Failure> {
+        let shared = &*self.shared;
+        let (caller, receipt) = oneshot::channel();
+        let mut state = self.state.lock();
+        if let Some(cause) = state.outage.as_ref().and_then(Outage::cause) {
+            return Err(cause.clone());
+        }
+        if shared.pending.load(Relaxed) >= shared.config.max_pending {
+            return Err(Failure::QueueFull(shared.config.max_pending));
+        }
+        let mut start_on = None;
+        if !state.driving {
+            state.runtime = Handle::try_current().ok().or(state.runtime.take());
+            start_on = Some(state.runtime.clone().ok_or(Failure::NoRuntime)?);
+            state.driving = true;
+        }
+
+        if state.queue.back().is_none_or(Batch::is_full) {
+            state.queue.push_back(Batch::new(shared.clock.now(), shared.pending.clone()));
+        }
+        let batch = state.queue.back_mut().expect("there is an open batch");
+        batch.push((!repeats(batch)).then(job), caller);
+        let may_leave = batch.is_full() || state.has_room;
+        let waker = state.waker.take_if(|_| may_leave);
+        drop(state);
+
+        if let Some(runtime) = start_on {
+            runtime.spawn(Driver { lane: self.clone(), retired: false }.run());
+        }
+        waker.into_iter().for_each(Waker::wake);
+        Ok(receipt)
+    }
+
+    async fn send(self: &Arc<Self>, mut batch: Batch) {
+        let Shared { clock, config, .. } = &*self.shared;
+        let (opened, sent) = (batch.opened, clock.now());
+        let deadline = opened + nanos(config.deadline);
+        if sent >= deadline {
+            // Its callers cannot use the answer, so Redis must not charge them.
+            return batch.fail(&Failure::Deadline(config.deadline));
+        }
+        let jobs = batch.seal();
+        if jobs.is_empty() {
+            return;
+        }
+        let outcome = self.guard.run(&jobs, clock.instant(deadline)).await;
+        drop(jobs);
+        match outcome {
+            Ok(reply) => batch.deliver(self, &reply, Trip { opened, sent, answered: clock.now() }),
+            Err(failure) => {
+                self.note(&failure);
+                batch.fail(&failure);
+            }
+        }
+    }
+
+    pub(crate) fn is_down(&self) -> bool {
+        self.state.lock().outage.as_ref().and_then(Outage::cause).is_some()
+    }
+
+    /// Begins an outage if `failure` has opened the breaker.
+    fn note(&self, failure: &Failure) {
+        if !self.is_down()
+            && let Some(outage) = self.guard.outage(failure)
+        {
+            self.state.lock().outage = Some(outage);
+        }
+    }
+}
+
+/// The task that drains a lane. There is at most one.
+struct Driver {
+    lane: Arc<Lane>,
+    retired: bool,
+}
+
+impl Driver {
+    async fn run(mut self) {
+        let lane = self.lane.clone();
+        let mut in_flight = FuturesUnordered::new();
+        poll_fn(|cx| {
+            loop {
+                while let Some(batch) = self.next_batch(in_flight.len(), cx) {
+                    in_flight.push(lane.send(batch));
+                }
+                if self.retired {
+                    return Poll::Ready(());
+                }
+                std::task::ready!(in_flight.poll_next_unpin(cx));
+            }
+        })
+        .await;
+    }
+
+    /// The next batch if it may leave now. Otherwise arranges to be woken, or retires.
+    fn next_batch(&mut self, in_flight: usize, cx: &Context<'_>) -> Option<Batch> {
+        let mut state = self.lane.state.lock();
+        state.has_room = in_flight < IN_FLIGHT;
+        let may_leave =
+            |batch: &Batch| state.has_room || (batch.is_full() && in_flight < FULL_IN_FLIGHT);
+        if state.queue.front().is_some_and(may_leave) {
+            return state.queue.pop_front();
+        }
+        self.retired = in_flight == 0;
+        state.driving = !self.retired;
+        state.waker = state.driving.then(|| cx.waker().clone());
+        None
+    }
+}
+
+impl Drop for Driver {
+    /// The runtime is shutting down. Callers on others hear of it, and the next call starts anew.
+    fn drop(&mut self) {
+        if !self.retired {
+            let mut state = self.lane.state.lock();
+            state.driving = false;
+            let abandoned = std::mem::take(&mut state.queue);
+            drop(state);
+            drop(abandoned);
+        }
+    }
+}

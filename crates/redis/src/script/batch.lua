@@ -1,0 +1,117 @@
+-- Runs a batch of jobs in order. `wire.rs` describes the arguments and the reply.
+
+local TAKE, TAKE_FROM_LINE, FORCE, REFUND, RESET, PAUSE = 1, 2, 4, 5, 6, 7
+local ABSENT, UNREADABLE = '\0', '\255'
+
+local shapes, forms = {}, {}
+for index = 2, #ARGV do
+  local text = ARGV[index]
+  local action, pausable, pause, at = unpack_from('<BBd', text)
+  local form = { action = action, pausable = pausable == 1, pause = pause }
+  while at <= #text do
+    local kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c
+    kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c, at =
+      unpack_from('<Bc13ddddddddd', text, at)
+    local shape = shapes[kind] or (kind == 1 and bucket()) or (kind == 2 and window(1)) or metronome()
+    shapes[kind] = shape
+    form[#form + 1] = {
+      shape = shape, header = header, count = count, unit = 1000 * count, cost = cost,
+      gap_us = gap_us, gap_part = gap_part, stamp_us = stamp_us, stamp_part = stamp_part,
+      burst_us = a, burst_part = b, span = a, slice = b, per_us = c,
+    }
+  end
+  forms[index - 1] = form
+end
+
+local keys, plan, byte, char = KEYS, ARGV[1], string.byte, string.char
+local found, written, lifetimes = call('MGET', unpack(keys)), {}, {}
+
+local function read(k)
+  local value = written[keys[k]]
+  if value == nil then return found[k] end
+  return value
+end
+
+-- Stores a value until `expires`, or deletes the entry if there is none.
+local function write(k, value, expires)
+  if value then
+    local ms = floor((expires - clock) / 1000) + 1
+    -- Servers differ in how they spell a large number, so it goes as text.
+    local lifetime = lifetimes[ms] or ('%.0f'):format(ms)
+    lifetimes[ms] = lifetime
+    call('SET', keys[k], value, 'PX', lifetime)
+  else
+    call('DEL', keys[k])
+  end
+  written[keys[k]] = value or false
+  return value
+end
+
+-- Returns when the pause in entry `k` ends, after making it last for at least `pause`.
+local function paused_until(k, pause)
+  local value, ends = read(k), clock
+  if value and #value == 9 and byte(value) == 1 then
+    local stored = unpack_from('<d', value, 2)
+    if stored > clock and stored <= LAST then ends = stored end
+  end
+  if clock + pause > ends then
+    ends = clock + pause
+    write(k, pack('<Bd', 1, ends), ends)
+  end
+  return ends
+end
+
+local reply, n, k = { pack('<d', clock) }, 1, 0
+for step = 1, #plan, 2 do
+  local index, calls = byte(plan, step, step + 1)
+  local form = forms[index]
+  local action, parts, sound = form.action, #form, true
+
+  for i = 1, parts do
+    local t, value = form[i], nil
+    if action == RESET then
+      write(k + i)
+    else
+      value = read(k + i)
+      local readable, restated = t.shape.open(t, value)
+      if not readable then
+        sound, value = false, nil
+      elseif restated then
+        value = write(k + i, t.shape.close(t))
+        if not value then t.shape.open(t) end
+      end
+    end
+    n = n + 1
+    reply[n] = value or ABSENT
+  end
+
+  local taking = action == TAKE or action == TAKE_FROM_LINE
+  if not (sound and (taking or action == FORCE or action == REFUND)) then calls = 0 end
+  if form.pausable then
+    local ends = paused_until(k + parts + 1, action == PAUSE and form.pause or 0)
+    if taking and ends > clock then calls = 0 end
+    n = n + 1
+    reply[n] = pack('<d', ends - clock)
+  end
+
+  for i = 1, taking and parts or 0 do
+    local t = form[i]
+    if calls > 0 and not t.shape.fits(t, calls) then
+      local fitting = 0
+      while t.shape.fits(t, fitting + 1) do fitting = fitting + 1 end
+      calls = fitting
+    end
+  end
+
+  for i = 1, calls > 0 and parts or 0 do
+    local t = form[i]
+    local shape = t.shape
+    if action == REFUND then shape.refund(t) else shape.charge(t, calls, action == TAKE_FROM_LINE) end
+    write(k + i, shape.close(t))
+  end
+
+  n = n + 1
+  reply[n] = sound and char(calls) or UNREADABLE
+  k = k + parts + (form.pausable and 1 or 0)
+end
+return table.concat(reply)

@@ -1,0 +1,145 @@
+//! Values that other releases, other programs and bad clocks leave behind.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use super::*;
+
+/// What version 1 writes for two units at 3 a second. Every later release must open these.
+const VERSION_1: [(Shape, &str, &str); 3] = [
+    (
+        Shape::Bucket,
+        "weir:{01rl}:api:::b:158461848afbf3a63326ff85a7ccbcc0",
+        "010300000000ca9a3b0000000003 000062a25c941943 a8b08aa25c941943 0000000000409f40",
+    ),
+    (
+        Shape::Window,
+        "weir:{01rl}:api:::w:158461848afbf3a63326ff85a7ccbcc0",
+        "010300000000ca9a3b0000000003 000062a25c941943 000062a25c941943 0000000000000040",
+    ),
+    (
+        Shape::Metronome,
+        "weir:{01rl}:api:::m:158461848afbf3a63326ff85a7ccbcc0",
+        "010300000000ca9a3b0000000008 000062a25c941943 a8b08aa25c941943 0000000000409f40 \
+         0000000000000000 0000000000000040 0000000000000000 000062a25c941943 \
+         0000000000000040",
+    ),
+];
+
+const THREE_A_SECOND: Rate = Rate::per_second(3);
+
+fn bytes(hex: &str) -> Vec<u8> {
+    let digits = hex.replace(' ', "");
+    let byte = |at: usize| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
+    (0..digits.len()).step_by(2).map(byte).collect()
+}
+
+#[test]
+#[ignore = "needs redis-server; run tests/run"]
+fn version_1_is_written_and_opened_byte_for_byte() {
+    let mut bench = Bench::start();
+    for ((shape, name, value), wait) in
+        VERSION_1.into_iter().zip([333_333_334, 1e9 as u64, 1e9 as u64])
+    {
+        let take = job("api", TAKE, &[charge(shape, THREE_A_SECOND, 2)]);
+        assert_eq!(String::from_utf8_lossy(&take.parts[0].entry), name);
+        bench.run(TODAY, &take).unwrap();
+        assert_eq!(bench.field(name.as_bytes(), "value"), Some(bytes(value)));
+
+        let take = job("planted", TAKE, &[charge(shape, THREE_A_SECOND, 2)]);
+        bench.plant(&take.parts[0].entry, &bytes(value));
+        let reading = bench.run(TODAY, &take).unwrap().readings[0];
+        assert_eq!((reading.quota.remaining, reading.wait), (1, Duration::from_nanos(wait)));
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; run tests/run"]
+fn a_newer_version_fails_its_own_key_and_is_left_alone() {
+    let mut bench = Bench::start();
+    for (shape, _, value) in VERSION_1 {
+        let charges = [charge(shape, THREE_A_SECOND, 1)];
+        let (take, mut newer) = (job("api", TAKE, &charges), bytes(value));
+        newer[0] = 2;
+        bench.plant(&take.parts[0].entry, &newer);
+        assert_eq!(bench.run(TODAY, &take), Err(Failure::Unreadable));
+        assert_eq!(bench.field(&take.parts[0].entry, "value"), Some(newer));
+
+        bench.run(TODAY, &job("api", Action::Reset, &charges)).unwrap();
+        assert_eq!(bench.run(TODAY, &take).unwrap().readings[0].quota.remaining, 2);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; run tests/run"]
+fn a_damaged_value_never_spoils_the_rest_of_its_batch() {
+    let bench = std::cell::RefCell::new(Bench::start());
+    let odd = vec![f64::NAN, f64::INFINITY, -1.0, 0.0, 0.5, 1.0, 1e300, 9e15, TODAY as f64];
+    let fields = prop::collection::vec((0..8usize, prop::sample::select(odd)), 0..3);
+    let flips = prop::collection::vec((0..80usize, any::<u8>()), 0..3);
+    let length = prop_oneof![4 => Just(None), 1 => (0..100usize).prop_map(Some)];
+    let actions = prop::sample::select(vec![TAKE, Action::Peek, Action::Force, Action::Refund]);
+    let config =
+        Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() };
+    let config = Config { cases: config.cases * 8, ..config };
+    let cases = (0..3usize, fields, flips, length, actions);
+    let outcome = TestRunner::new(config).run(&cases, |(index, fields, flips, length, action)| {
+        let (shape, _, value) = VERSION_1[index];
+        let mut value = bytes(value);
+        for (field, number) in fields {
+            if let Some(field) = value[14..].as_chunks_mut().0.get_mut(field) {
+                *field = f64::to_le_bytes(number);
+            }
+        }
+        flips.into_iter().for_each(|(at, byte)| _ = value.get_mut(at).map(|old| *old = byte));
+        value.resize(length.unwrap_or(value.len()), 7);
+
+        let charges = [charge(shape, THREE_A_SECOND, 1)];
+        let (damaged, sound) = (job("a", action, &charges), job("b", Action::Peek, &charges));
+        let bench = &mut *bench.borrow_mut();
+        bench.plant(&damaged.parts[0].entry, &value);
+        let reply = bench.raw(TODAY, &[(&damaged, 1), (&damaged, 1), (&sound, 1)]);
+        let mut reader = Reader::new(&reply).unwrap();
+        for _ in 0..2 {
+            _ = reader.verdict(&damaged).and_then(|mut verdict| verdict.next_reply(&damaged));
+        }
+        let (reply, _) = reader.verdict(&sound).unwrap().next_reply(&sound).unwrap();
+        prop_assert_eq!(reply.readings[0].quota.remaining, 3);
+        Ok(())
+    });
+    outcome.unwrap_or_else(|error| panic!("{error}"));
+}
+
+#[test]
+#[ignore = "needs redis-server; run tests/run"]
+fn a_clock_that_steps_back_neither_refuses_nor_refills() {
+    let mut bench = Bench::start();
+    let second = |n: u64| TODAY + n * 1_000_000;
+    for shape in [Shape::Bucket, Shape::Window] {
+        let take =
+            |cost| job("api", TAKE, &[charge(shape, Rate::new(10, Duration::from_secs(10)), cost)]);
+        let mut run = |at, cost| bench.run(second(at), &take(cost)).unwrap().readings[0];
+        assert_eq!(run(10, 4).quota.remaining, 6);
+        assert_eq!((run(9, 6).wait, run(9, 0).quota.remaining), (Duration::ZERO, 0));
+        let (wait, refilled) = if shape == Shape::Bucket { (2, 1) } else { (11, 0) };
+        assert_eq!(run(9, 1).wait, Duration::from_secs(wait));
+        assert_eq!(run(11, 0).quota.remaining, refilled);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; run tests/run"]
+fn a_debt_of_centuries_saturates() {
+    let mut bench = Bench::start();
+    let yearly = Rate::new(1, Duration::from_secs(365 * 86_400));
+    for shape in [Shape::Bucket, Shape::Metronome] {
+        for (name, rate) in [("forced", yearly), ("restated", Rate::per_second(u32::MAX))] {
+            let force = job(name, Action::Force, &[charge(shape, rate, u32::MAX)]);
+            (0..3).for_each(|_| _ = bench.run(TODAY, &force).unwrap());
+            let reply = bench.run(TODAY, &job(name, TAKE, &[charge(shape, yearly, 1)])).unwrap();
+            assert!(reply.readings[0].wait > 200 * yearly.period(), "{reply:?}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+-- Mirrors `Window` in tower-weir-rate-limit. `t.log` is the entry's fields: `lead` of them that
+-- belong to the shape, of which the first is the time of writing, and then moment, units, ...
+local function window(lead)
+  local shape, first, longest = {}, lead + 1, lead + 2 * 17
+  local fmod, remove = math.fmod, table.remove
+
+  local function forget_expired(t, span)
+    local log = t.log
+    while log[first] and t.now - log[first] >= span do
+      remove(log, first)
+      remove(log, first)
+    end
+  end
+
+  -- A slice is `t.slice / t.per_us` microseconds. Unlike `%`, `fmod` never rounds.
+  local function share_a_slice(t, earlier, later)
+    return (later - earlier) * t.per_us <= fmod(fmod(later, t.slice) * t.per_us, t.slice)
+  end
+
+  function shape.open(t, value)
+    if not value then
+      t.now, t.log = clock, {}
+      for i = 1, lead do t.log[i] = 0 end
+      return true
+    end
+    local fields = value:byte(14) or 0
+    local whole = fields >= lead and fields <= longest and (fields - lead) % 2 == 0
+    if not whole or #value ~= 14 + 8 * fields then return false end
+    local log = { unpack_from('<' .. ('d'):rep(fields), value, 15) }
+    log[fields + 1] = nil
+    for i = 1, fields do
+      if not (log[i] >= 0 and log[i] <= LAST) then return false end
+    end
+    t.now, t.log = math.max(clock, log[1]), log
+
+    local header = value:sub(1, 13)
+    if header == t.header then return true end
+    local count, low, high = rule_of(header)
+    if not count then return false end
+    -- The old period in microseconds, rounded up; 2^32 is 4294967 * 1000 + 296.
+    forget_expired(t, high * 4294967 + math.ceil((high * 296 + low) / 1000))
+    return true, header
+  end
+
+  function shape.fits(t, calls)
+    local log, used = t.log, calls * t.cost
+    for i = first, #log, 2 do
+      if t.now - log[i] < t.span then used = used + log[i + 1] end
+    end
+    return used <= t.count
+  end
+
+  function shape.charge(t, calls)
+    forget_expired(t, t.span)
+    local log, now, units = t.log, t.now, calls * t.cost
+    if units == 0 then return end
+    local n = #log
+    if n > lead and (log[n - 1] == now or (n == longest and share_a_slice(t, log[n - 1], now))) then
+      log[n - 1], log[n] = now, log[n] + units
+      return
+    end
+    if n == longest then
+      local i = first
+      while i < n - 3 and not share_a_slice(t, log[i], log[i + 2]) do i = i + 2 end
+      log[i + 3] = log[i + 3] + log[i + 1]
+      remove(log, i)
+      remove(log, i)
+      n = n - 2
+    end
+    log[n + 1], log[n + 2] = now, units
+  end
+
+  function shape.refund(t)
+    forget_expired(t, t.span)
+    local log, i = t.log, first
+    while log[i] and log[i] < t.stamp_us do i = i + 2 end
+    if log[i] and share_a_slice(t, t.stamp_us, log[i]) and t.now - t.stamp_us < t.span then
+      log[i + 1] = log[i + 1] - t.cost
+      if log[i + 1] <= 0 then
+        remove(log, i)
+        remove(log, i)
+      end
+    end
+  end
+
+  function shape.latest(t)
+    return #t.log > lead and t.log[#t.log - 1]
+  end
+
+  function shape.close(t, matters_until)
+    local log, latest = t.log, shape.latest(t)
+    local expires = math.max(matters_until or 0, latest and latest + t.span or 0)
+    if expires <= t.now then return end
+    log[1] = t.now
+    return pack('<c13B' .. ('d'):rep(#log), t.header, #log, unpack(log)), expires
+  end
+
+  return shape
+end
+
