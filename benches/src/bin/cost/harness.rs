@@ -63,7 +63,7 @@ pub fn function(name: &'static str, call: impl Fn(u64) -> bool + Sync + 'static)
 #[inline(always)]
 pub fn call<S: Service<Req>, Req>(service: &mut S, request: Req) -> Result<S::Response, S::Error> {
     let mut cx = Context::from_waker(Waker::noop());
-    assert!(matches!(service.poll_ready(&mut cx), Poll::Ready(Ok(()))));
+    while service.poll_ready(&mut cx).map_err(|_| panic!("not ready")).is_pending() {}
     let mut future = pin!(service.call(request));
     loop {
         if let Poll::Ready(result) = future.as_mut().poll(&mut cx) {

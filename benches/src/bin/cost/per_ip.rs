@@ -28,7 +28,7 @@ const DEEP: (Duration, u32) = (Duration::from_secs(1), 5_000);
 /// The same for one key that takes every call.
 const DEEPEST: (Duration, u32) = (Duration::from_secs(1), 1_000_000_000);
 /// Full again before each call, as most clients' buckets are.
-const REFILLED: (Duration, u32) = (Duration::from_micros(1), 20);
+const REFILLED: (Duration, u32) = (Duration::from_micros(100), 5_000);
 /// Spent by the first call.
 const SPENT: (Duration, u32) = (Duration::from_secs(600), 1);
 
