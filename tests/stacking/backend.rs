@@ -50,14 +50,14 @@ struct Script {
     /// Moods for the next calls, which come before `mood`.
     next: VecDeque<Mood>,
     calls: usize,
+    /// Cloned by every ready instance and every unfinished call.
+    capacity: Arc<()>,
 }
 
 /// Each instance is ready only at its second poll, and then holds capacity until it is called.
 #[derive(Default)]
 pub(crate) struct Backend {
     script: Arc<Mutex<Script>>,
-    /// Cloned by every ready instance and every unfinished call.
-    capacity: Arc<Arc<()>>,
     asked: bool,
     held: Option<Arc<()>>,
 }
@@ -78,13 +78,13 @@ impl Backend {
     }
 
     pub(crate) fn capacity_in_use(&self) -> usize {
-        Arc::strong_count(&*self.capacity) - 1
+        Arc::strong_count(&self.script.lock().unwrap().capacity) - 1
     }
 }
 
 impl Clone for Backend {
     fn clone(&self) -> Self {
-        Self { script: self.script.clone(), capacity: self.capacity.clone(), ..Self::default() }
+        Self { script: self.script.clone(), ..Self::default() }
     }
 }
 
@@ -104,7 +104,7 @@ impl Service<Request<()>> for Backend {
             Mood::ErrsInPollReady => Poll::Ready(Err(Fault.into())),
             Mood::PanicsInPollReady => planned_panic(),
             _ => {
-                self.held = Some(Arc::clone(&*self.capacity));
+                self.held = Some(self.script.lock().unwrap().capacity.clone());
                 Poll::Ready(Ok(()))
             }
         }

@@ -13,10 +13,11 @@ use tower_weir_http::{Key, host_label};
 
 use crate::BreakerConfig;
 use crate::builder::Draft;
-use crate::circuit::{Circuit, Shut};
+use crate::circuit::Circuit;
 use crate::common::Common;
 use crate::config::Rules;
 use crate::mode::Mode;
+use crate::shut::Shut;
 
 #[derive(Debug)]
 pub struct Breaker {

@@ -2,13 +2,13 @@
 
 use std::thread;
 
-use tower_weir_core::Rejection;
 use tower_weir_core::striped::Lease;
 use tower_weir_core::time::Nanos;
 
 use crate::Verdict;
-use crate::circuit::{Circuit, Shut};
+use crate::circuit::Circuit;
 use crate::machine::{Generation, Outlook};
+use crate::shut::Shut;
 
 /// Stands for "none" in the two fields below, which keeps futures small.
 const NONE: u64 = u64::MAX;
@@ -52,6 +52,7 @@ impl Call {
         }
     }
 
+    #[cold]
     fn admit_while_tripped(&mut self, outlook: Option<Outlook>) -> Result<(), Shut> {
         let Self { circuit, admitted, .. } = self;
         let shut = outlook.and_then(|outlook| Shut::of(outlook, || circuit.common.clock.now()));
@@ -72,9 +73,21 @@ impl Call {
     /// Like [`Self::admit`], but reports a refusal. If the layer only observes, the call goes on
     /// uncounted, so that the circuit behaves just as it would when enforcing.
     #[inline]
-    pub(crate) fn enter(&mut self) -> Option<Rejection> {
-        let shut = self.admit().err()?;
-        self.circuit.refuse(shut.wait, !self.circuit.common.observes_only())
+    pub(crate) fn enter(&mut self) -> Result<(), Shut> {
+        let Err(shut) = self.admit() else { return Ok(()) };
+        let enforced = !self.circuit.common.observes_only();
+        self.circuit.report_refusal(shut.wait(), enforced);
+        if enforced { Err(shut) } else { Ok(()) }
+    }
+
+    /// Moves the admission, if there still is one, to a new owner.
+    #[cfg(feature = "http")]
+    pub(crate) fn hand_over(&mut self) -> Option<Self> {
+        self.is_admitted().then(|| Self {
+            circuit: self.circuit.clone(),
+            admitted: std::mem::replace(&mut self.admitted, NONE),
+            ..*self
+        })
     }
 
     #[inline]

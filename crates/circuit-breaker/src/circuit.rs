@@ -6,32 +6,13 @@ use std::{mem, thread};
 use tower_weir_core::registry::Weighed;
 use tower_weir_core::sync::{Mutex, Padded};
 use tower_weir_core::time::Nanos;
-use tower_weir_core::{CircuitState, Reason, Rejection};
+use tower_weir_core::{CircuitState, Reason};
 
 use crate::common::Common;
 use crate::config::Rules;
 use crate::gate::Gate;
 use crate::machine::{Machine, Outlook};
-
-/// Why a circuit admits no call at some moment.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Shut {
-    pub(crate) outlook: Outlook,
-    /// The rest of the open period. When probes will answer, or an operator act, nobody knows.
-    pub(crate) wait: Option<Nanos>,
-}
-
-impl Shut {
-    #[inline]
-    pub(crate) fn of(outlook: Outlook, now: impl FnOnce() -> Nanos) -> Option<Self> {
-        let wait = match outlook {
-            Outlook::Closed(_) | Outlook::ProbeWanted => return None,
-            Outlook::OpenUntil(end) => Some(end.checked_sub(now()).filter(|&rest| rest > 0)?),
-            Outlook::ProbesOut(_) | Outlook::ForcedOpen => None,
-        };
-        Some(Self { outlook, wait })
-    }
-}
+use crate::shut::Shut;
 
 #[derive(Debug)]
 pub(crate) struct Circuit {
@@ -65,12 +46,13 @@ impl Circuit {
         }
     }
 
-    /// Reports a refusal, and returns it if it is to be `enforced`.
+    /// Reports a refusal, or that there would have been one if it were `enforced`.
     #[inline]
-    pub(crate) fn refuse(&self, wait: Option<Nanos>, enforced: bool) -> Option<Rejection> {
-        self.common.refuse(self.host.as_deref(), Reason::CircuitOpen, wait, enforced)
+    pub(crate) fn report_refusal(&self, wait: Option<Nanos>, enforced: bool) {
+        self.common.report_refusal(self.host.as_deref(), Reason::CircuitOpen, wait, enforced);
     }
 
+    #[cold]
     fn shut_by_machine(&self) -> Option<Shut> {
         self.update(|machine, rules| Shut::of(machine.outlook(rules), || machine.now()))
     }

@@ -83,19 +83,24 @@ impl Common {
         self.observe_only.load(Relaxed)
     }
 
-    /// Reports a refusal, and returns it if it is to be `enforced`.
     #[inline]
-    pub(crate) fn refuse(
+    pub(crate) fn rejection(&self, reason: Reason, wait: Option<Nanos>) -> Rejection {
+        self.reporter.rejection(reason, wait.map(Duration::from_nanos))
+    }
+
+    /// Reports a refusal, or that there would have been one if it were `enforced`.
+    #[inline]
+    pub(crate) fn report_refusal(
         &self,
         host: Option<&str>,
         reason: Reason,
         wait: Option<Nanos>,
         enforced: bool,
-    ) -> Option<Rejection> {
-        let rejection = self.reporter.rejection(reason, wait.map(Duration::from_nanos));
-        let kind = if enforced { EventKind::Refused } else { EventKind::WouldRefuse };
-        self.reporter.report(host, kind(&rejection));
-        enforced.then_some(rejection)
+    ) {
+        if self.reporter.has_audience() {
+            let kind = if enforced { EventKind::Refused } else { EventKind::WouldRefuse };
+            self.reporter.report(host, kind(&self.rejection(reason, wait)));
+        }
     }
 
     pub(crate) fn report_change(&self, host: Option<&str>, from: CircuitState, to: CircuitState) {

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 use tower_weir_core::answer::Answer;
-use tower_weir_core::{Rejection, line_signal};
+use tower_weir_core::{Reason, Rejection, line_signal};
 
 use crate::call::{Call, Line};
 use crate::classify::{is_timeout, of_refusal};
@@ -30,7 +30,7 @@ pin_project! {
 pin_project! {
     #[project = Projected]
     pub(crate) enum State<F, E> {
-        Called { #[pin] inner: F, call: Option<Call> },
+        Called { #[pin] inner: F, call: Call },
         Refused { rejection: Option<Rejection> },
         // The inner service's `poll_ready` failed inside `call`.
         Broken { error: Option<Box<E>> },
@@ -62,56 +62,54 @@ where
             Projected::Broken { error } => {
                 return Poll::Ready(Err(R::pass(*error.take().expect(FINISHED))));
             }
-            Projected::Called { inner, call: slot } => {
-                let call = slot.as_mut().expect(FINISHED);
+            Projected::Called { inner, call } => {
                 // A call that has not left its line must not reach a backend whose circuit has
                 // opened since. A handler is never recalled: it may be waiting half way through.
                 let recallable = !M::INBOUND && call.line() == Line::Waiting && call.is_admitted();
-                if recallable && let Some(rejection) = call.enter() {
+                if recallable && let Err(shut) = call.enter() {
+                    let rejection =
+                        call.circuit().common.rejection(Reason::CircuitOpen, shut.wait());
                     this.state.set(State::Refused { rejection: None });
                     rejection
                 } else {
                     call.before_poll();
                     let (polled, in_line) = line_signal::watch(|| inner.poll(cx));
-                    let Poll::Ready(result) = polled else {
+                    let Poll::Ready(mut result) = polled else {
                         call.after_pending(in_line);
                         return Poll::Pending;
                     };
-                    let call = slot.take().expect(FINISHED);
-                    let result = conclude::<M, _, _>(call, result, in_line, this.classifier);
-                    return Poll::Ready(result.map_err(R::pass));
+                    conclude::<M, _, _>(call, &mut result, in_line, this.classifier);
+                    return Poll::Ready(match result {
+                        Ok(response) => Ok(M::deliver(response, Some(call))),
+                        Err(error) => Err(R::pass(error)),
+                    });
                 }
             }
         };
-        Poll::Ready(this.answer.refuse(rejection).map(M::pass))
+        Poll::Ready(this.answer.refuse(rejection).map(|response| M::deliver(response, None)))
     }
 }
 
 /// Gives the verdict on `result`. `in_line` says that it came about without the call ever leaving.
 #[inline]
 fn conclude<M: ReadResponse<Res>, Res, E: 'static>(
-    mut call: Call,
-    result: Result<Res, E>,
+    call: &mut Call,
+    result: &mut Result<Res, E>,
     in_line: bool,
     classifier: &impl Classify<Res, E>,
-) -> Result<M::Response, E> {
+) {
     let error = result.as_ref().err();
-    let verdict = if let Some(verdict) = error.and_then(Rejection::within).and_then(of_refusal) {
-        verdict
+    if let Some(verdict) = error.and_then(Rejection::within).and_then(of_refusal) {
+        call.finish(verdict);
     } else if in_line {
-        Verdict::Ignore
+        call.finish(Verdict::Ignore);
     } else if call.line() != Line::NeverJoined && error.is_some_and(is_timeout) {
         // The line used up some of the timeout, perhaps nearly all.
         call.cut_short();
-        return result.map(M::pass);
     } else {
-        classifier.classify(&result)
-    };
-    match result {
-        Ok(response) if verdict == Verdict::Success => Ok(M::judge(response, call)),
-        result => {
-            call.finish(verdict);
-            result.map(M::pass)
+        match (classifier.classify(result), result) {
+            (Verdict::Success, Ok(response)) => M::judge(response, call),
+            (verdict, _) => call.finish(verdict),
         }
     }
 }

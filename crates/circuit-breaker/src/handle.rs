@@ -6,8 +6,9 @@ use tower_weir_core::{CircuitState, ConfigError, KeyId};
 
 use crate::BreakerConfig;
 use crate::breaker::Breaker;
-use crate::circuit::{Circuit, Shut};
+use crate::circuit::Circuit;
 use crate::machine::Switch;
+use crate::shut::Shut;
 
 /// Reads and controls a running breaker: all of its circuits, or those of one key.
 #[derive(Clone)]
@@ -145,7 +146,7 @@ fn describe(circuit: &Lease<Circuit>) -> CircuitSnapshot {
             calls: totals.calls,
             failures: totals.failures,
             slow_calls: totals.slow,
-            retry_after: shut.and_then(|shut| shut.wait).map(Duration::from_nanos),
+            retry_after: shut.and_then(Shut::wait).map(Duration::from_nanos),
         }
     })
 }

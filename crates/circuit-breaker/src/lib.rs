@@ -57,6 +57,7 @@ mod layer;
 mod machine;
 mod mode;
 mod service;
+mod shut;
 mod window;
 
 pub use builder::BreakerBuilder;

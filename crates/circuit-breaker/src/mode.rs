@@ -45,11 +45,11 @@ pub trait ReadRequest<Req>: Mode {
 pub trait ReadResponse<Res>: Mode {
     type Response;
 
-    /// Finishes a call whose response the classifier found no fault with.
-    fn judge(response: Res, call: Call) -> Self::Response;
+    /// Finishes a call whose response the classifier found no fault with, unless its body will.
+    fn judge(response: &mut Res, call: &mut Call);
 
-    /// Passes on a response that needs no verdict.
-    fn pass(response: Res) -> Self::Response;
+    /// The response for the caller. Its body takes over `call`, if that is unfinished.
+    fn deliver(response: Res, call: Option<&mut Call>) -> Self::Response;
 }
 
 impl Mode for Plain {
@@ -69,13 +69,12 @@ macro_rules! knows_no_protocol {
             type Response = Res;
 
             #[inline]
-            fn judge(response: Res, mut call: Call) -> Res {
+            fn judge(_: &mut Res, call: &mut Call) {
                 call.finish(Verdict::Success);
-                response
             }
 
             #[inline]
-            fn pass(response: Res) -> Res {
+            fn deliver(response: Res, _: Option<&mut Call>) -> Res {
                 response
             }
         }

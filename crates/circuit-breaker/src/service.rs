@@ -3,14 +3,14 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tower_service::Service;
 use tower_weir_core::answer::Answer;
-use tower_weir_core::{KeyId, Plain, Rejection, Standard};
+use tower_weir_core::{KeyId, Plain, Reason, Standard};
 
 use crate::alarm::Alarm;
 use crate::call::Call;
-use crate::circuit::Shut;
+use crate::common::Common;
 use crate::future::State;
-use crate::machine::Outlook;
 use crate::mode::{Mode, ReadRequest, ReadResponse};
+use crate::shut::Shut;
 use crate::{BreakerFuture, BreakerHandle, CircuitBreakerLayer, Classify, EveryError};
 
 /// The service that a [`CircuitBreakerLayer`] makes. Its clones share their circuits.
@@ -101,23 +101,19 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
                     }
                 }
             };
-            let deadline = match shut.outlook {
-                Outlook::OpenUntil(end) | Outlook::ProbesOut(end) => Some(end),
-                _ => None,
-            };
-            ready!(self.alarm.poll(cx, &self.layer.breaker.common, deadline));
+            ready!(self.alarm.poll(cx, &self.layer.breaker.common, shut.end()));
         }
     }
 
-    /// The refusal that `poll_ready` foresaw, if it still stands. This reads no clock.
+    /// Reports the refusal that `poll_ready` foresaw, if it still stands. This reads no clock.
     #[inline]
-    fn foreseen_refusal(&mut self, key: KeyId) -> Option<Rejection> {
+    fn foreseen_refusal(&mut self, key: KeyId) -> Option<Shut> {
         let shut = self.shut.take()?;
         let (sole, circuit) = self.layer.breaker.circuits.sole()?;
-        if sole != key || circuit.gate.outlook() != Some(shut.outlook) {
-            return None;
-        }
-        circuit.refuse(shut.wait, true)
+        (sole == key && shut.stands(&circuit.gate)).then(|| {
+            circuit.report_refusal(shut.wait(), true);
+            shut
+        })
     }
 
     #[inline]
@@ -126,28 +122,32 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         S: Service<Req>,
         M: ReadRequest<Req>,
     {
-        let refused = |rejection: Option<Rejection>| State::Refused {
-            rejection: rejection.map(|it| it.with_grpc(M::needs_grpc_answer(&request))),
+        let refused = |common: &Common, reason, wait| State::Refused {
+            rejection: Some(
+                common.rejection(reason, wait).with_grpc(M::needs_grpc_answer(&request)),
+            ),
         };
         let key = match M::key(&self.layer.breaker, &request) {
             Ok(key) => key,
             Err(reason) => {
                 let common = &self.layer.breaker.common;
-                match common.refuse(None, reason, None, !common.observes_only()) {
-                    None => KeyId::GLOBAL,
-                    rejection => return refused(rejection),
+                let enforced = !common.observes_only();
+                common.report_refusal(None, reason, None, enforced);
+                if enforced {
+                    return refused(common, reason, None);
                 }
+                KeyId::GLOBAL
             }
         };
-        if let Some(rejection) = self.foreseen_refusal(key) {
-            return refused(Some(rejection));
+        if let Some(shut) = self.foreseen_refusal(key) {
+            return refused(&self.layer.breaker.common, Reason::CircuitOpen, shut.wait());
         }
         let breaker = &self.layer.breaker;
         let reserved = if M::BACKPRESSURE { self.reserved.take() } else { None };
         let mut call = reserved
             .unwrap_or_else(|| Call::new(breaker.circuit(key, || M::host(breaker, &request))));
-        if let Some(rejection) = call.enter() {
-            return refused(Some(rejection));
+        if let Err(shut) = call.enter() {
+            return refused(&breaker.common, Reason::CircuitOpen, shut.wait());
         }
         // `poll_ready` skipped the inner service, yet the call may pass: the circuit has changed,
         // or this is a second key. A service that is not `Clone` cannot be waited for from here.
@@ -155,11 +155,14 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
             match self.poll_inner(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(Ok(())) => {}
                 Poll::Ready(Err(error)) => return State::Broken { error: Some(Box::new(error)) },
-                Poll::Pending => return refused(call.circuit().refuse(Some(0), true)),
+                Poll::Pending => {
+                    call.circuit().report_refusal(Some(0), true);
+                    return refused(&call.circuit().common, Reason::CircuitOpen, Some(0));
+                }
             }
         }
         self.inner_is_ready = false;
-        State::Called { inner: self.inner.call(request), call: Some(call) }
+        State::Called { inner: self.inner.call(request), call }
     }
 }
 

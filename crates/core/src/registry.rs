@@ -34,9 +34,11 @@ impl<T: Weighed> Registry<T> {
     #[inline]
     pub fn get(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> Lease<T> {
         let (first, value) = self.first.get_or_init(|| (key, Striped::new(create())));
-        if *first == key {
-            return value.lease();
-        }
+        if *first == key { value.lease() } else { self.get_from_table(key, clock, create) }
+    }
+
+    #[inline(never)]
+    fn get_from_table(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> Lease<T> {
         let lease = |_: &_, entry: &mut Option<Lease<T>>, _| {
             entry.get_or_insert_with(|| Lease::new(create())).clone()
         };

@@ -73,14 +73,12 @@ impl std::fmt::Debug for Judges {
     }
 }
 
-/// Finishes the call by the response's head, and says so, unless its trailers will decide.
+/// Finishes the call by the response's head, unless its trailers will decide.
 #[inline]
-fn finish_by_head<B>(response: &Response<B>, call: &mut Call) -> bool {
-    if !call.is_admitted() {
-        return true;
+fn judge_head<B>(response: &Response<B>, call: &mut Call) {
+    if let Some(verdict) = call.circuit().common.judges.head(&response.into()) {
+        call.finish(verdict);
     }
-    let verdict = call.circuit().common.judges.head(&response.into());
-    verdict.map(|verdict| call.finish(verdict)).is_some()
 }
 
 impl Mode for Inbound {
@@ -125,15 +123,15 @@ macro_rules! keeps_the_body_type {
             type Response = Response<B>;
 
             #[inline]
-            fn judge(mut response: Response<B>, mut call: Call) -> Response<B> {
-                if !finish_by_head(&response, &mut call) {
+            fn judge(response: &mut Response<B>, call: &mut Call) {
+                judge_head(response, call);
+                if let Some(call) = call.hand_over() {
                     body::watch_in_place(response.body_mut(), call);
                 }
-                response
             }
 
             #[inline]
-            fn pass(response: Response<B>) -> Response<B> {
+            fn deliver(response: Response<B>, _: Option<&mut Call>) -> Response<B> {
                 response
             }
         }
@@ -145,12 +143,11 @@ keeps_the_body_type!(Inbound, Outbound);
 impl<M: HttpMode, B> ReadResponse<Response<B>> for Trailers<M> {
     type Response = Response<WatchedBody<B>>;
 
-    fn judge(response: Response<B>, mut call: Call) -> Self::Response {
-        let finished = finish_by_head(&response, &mut call);
-        response.map(|body| WatchedBody::new(body, (!finished).then_some(call)))
+    fn judge(response: &mut Response<B>, call: &mut Call) {
+        judge_head(response, call);
     }
 
-    fn pass(response: Response<B>) -> Self::Response {
-        response.map(|body| WatchedBody::new(body, None))
+    fn deliver(response: Response<B>, call: Option<&mut Call>) -> Self::Response {
+        response.map(|body| WatchedBody::new(body, call.and_then(Call::hand_over)))
     }
 }

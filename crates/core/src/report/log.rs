@@ -38,10 +38,16 @@ impl Throttle {
     }
 }
 
+/// Whether a subscriber wants even the gravest of our lines.
+#[inline]
+pub(super) fn is_on() -> bool {
+    tracing::level_filters::LevelFilter::current() >= Level::WARN
+}
+
 impl Log {
     #[inline]
     pub(super) fn write(&self, event: &Event<'_>) {
-        if tracing::level_filters::LevelFilter::current() >= Level::WARN {
+        if is_on() {
             self.write_line(event);
         }
     }

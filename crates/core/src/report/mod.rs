@@ -69,6 +69,16 @@ impl Reporter {
         Rejection::new(self.layer, reason, retry_after).with_name(self.name.clone())
     }
 
+    /// Whether [`report`](Self::report) could reach anyone. If not, an event need not be built.
+    #[inline]
+    pub fn has_audience(&self) -> bool {
+        #[cfg(feature = "tracing")]
+        if log::is_on() {
+            return true;
+        }
+        cfg!(feature = "metrics") || !self.listeners.is_empty()
+    }
+
     /// Tells everyone who listens.
     #[inline]
     pub fn report(&self, host: Option<&str>, kind: EventKind<'_>) {
