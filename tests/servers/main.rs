@@ -2,6 +2,7 @@
 
 mod addresses;
 mod answers;
+mod breaker;
 mod example;
 #[cfg(feature = "tonic")]
 mod grpc;

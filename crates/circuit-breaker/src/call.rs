@@ -138,7 +138,7 @@ impl Call {
     }
 
     /// Gives the verdict. Only the first one counts.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(&mut self, verdict: Verdict) {
         if !self.is_admitted() {
             return;

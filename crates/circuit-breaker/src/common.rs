@@ -89,7 +89,7 @@ impl Common {
     }
 
     /// Reports a refusal, or that there would have been one if it were `enforced`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn report_refusal(
         &self,
         host: Option<&str>,
@@ -98,9 +98,13 @@ impl Common {
         enforced: bool,
     ) {
         if self.reporter.has_audience() {
-            let kind = if enforced { EventKind::Refused } else { EventKind::WouldRefuse };
-            self.reporter.report(host, kind(&self.rejection(reason, wait)));
+            self.announce(host, &self.rejection(reason, wait), enforced);
         }
+    }
+
+    fn announce(&self, host: Option<&str>, rejection: &Rejection, enforced: bool) {
+        let kind = if enforced { EventKind::Refused } else { EventKind::WouldRefuse };
+        self.reporter.report(host, kind(rejection));
     }
 
     pub(crate) fn report_change(&self, host: Option<&str>, from: CircuitState, to: CircuitState) {

@@ -54,7 +54,7 @@ where
 {
     type Output = Result<M::Response, R::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let rejection = match this.state.as_mut().project() {
@@ -91,7 +91,7 @@ where
 }
 
 /// Gives the verdict on `result`. `in_line` says that it came about without the call ever leaving.
-#[inline]
+#[inline(always)]
 fn conclude<M: ReadResponse<Res>, Res, E: 'static>(
     call: &mut Call,
     result: &mut Result<Res, E>,

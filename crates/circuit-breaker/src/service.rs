@@ -61,7 +61,7 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
     }
 
     /// Ready when the inner service is, or when the call is going to be refused anyway.
-    #[inline]
+    #[inline(always)]
     fn poll_ready_or_shut<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
     where
         S: Service<Req>,
@@ -116,7 +116,7 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn start<Req>(&mut self, request: Req) -> State<S::Future, S::Error>
     where
         S: Service<Req>,
@@ -177,7 +177,7 @@ where
     type Error = R::Error;
     type Future = BreakerFuture<S::Future, S::Error, M, C, R>;
 
-    #[inline]
+    #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
         let result = ready!(if M::BACKPRESSURE {
             self.poll_admitted(cx)
@@ -188,7 +188,7 @@ where
         Poll::Ready(result.map_err(R::pass))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let state = self.start(request);
         BreakerFuture::new(state, self.layer.classifier.clone(), self.layer.answer.clone())
