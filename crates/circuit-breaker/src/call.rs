@@ -37,7 +37,13 @@ impl Call {
     /// A call that is not admitted yet.
     #[inline]
     pub(crate) fn new(circuit: Lease<Circuit>) -> Self {
-        Self { circuit, admitted: NONE, started: NONE, line: Line::NeverJoined, slow: false }
+        Self::admitted(circuit, NONE)
+    }
+
+    /// A call that a closed circuit admitted in generation `admitted`.
+    #[inline]
+    pub(crate) fn admitted(circuit: Lease<Circuit>, admitted: Generation) -> Self {
+        Self { circuit, admitted, started: NONE, line: Line::NeverJoined, slow: false }
     }
 
     /// Admits the call, unless it holds an admission that is still good.

@@ -8,7 +8,7 @@ use tower_weir_core::sync::atomic::Ordering::Relaxed;
 use tower_weir_core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use tower_weir_core::sync::{Mutex, Padded};
 use tower_weir_core::time::{Clock, Nanos};
-use tower_weir_core::{CircuitState, EventKind, Reason, Rejection};
+use tower_weir_core::{CircuitState, EventKind, Reason};
 
 use crate::builder::Draft;
 use crate::config::Rules;
@@ -34,7 +34,7 @@ pub(crate) struct Common {
     /// Wakes `poll_ready` when a circuit's outlook changes.
     pub(crate) changed: Notify,
     not_closed: AtomicUsize,
-    reporter: Reporter,
+    pub(crate) reporter: Reporter,
     #[cfg(feature = "http")]
     pub(crate) judges: crate::http::Judges,
 }
@@ -83,11 +83,6 @@ impl Common {
         self.observe_only.load(Relaxed)
     }
 
-    #[inline]
-    pub(crate) fn rejection(&self, reason: Reason, wait: Option<Nanos>) -> Rejection {
-        self.reporter.rejection(reason, wait.map(Duration::from_nanos))
-    }
-
     /// Reports a refusal, or that there would have been one if it were `enforced`.
     #[inline(always)]
     pub(crate) fn report_refusal(
@@ -98,13 +93,14 @@ impl Common {
         enforced: bool,
     ) {
         if self.reporter.has_audience() {
-            self.announce(host, &self.rejection(reason, wait), enforced);
+            self.announce(host, reason, wait, enforced);
         }
     }
 
-    fn announce(&self, host: Option<&str>, rejection: &Rejection, enforced: bool) {
+    fn announce(&self, host: Option<&str>, reason: Reason, wait: Option<Nanos>, enforced: bool) {
+        let rejection = self.reporter.rejection(reason, wait.map(Duration::from_nanos));
         let kind = if enforced { EventKind::Refused } else { EventKind::WouldRefuse };
-        self.reporter.report(host, kind(rejection));
+        self.reporter.report(host, kind(&rejection));
     }
 
     pub(crate) fn report_change(&self, host: Option<&str>, from: CircuitState, to: CircuitState) {

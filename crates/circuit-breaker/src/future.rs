@@ -2,17 +2,19 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_weir_core::answer::Answer;
-use tower_weir_core::{Reason, Rejection, line_signal};
+use tower_weir_core::report::Name;
+use tower_weir_core::time::Nanos;
+use tower_weir_core::{LayerKind, Reason, Rejection, line_signal};
 
 use crate::call::{Call, Line};
 use crate::classify::{is_timeout, of_refusal};
+use crate::common::Common;
 use crate::mode::ReadResponse;
 use crate::{Classify, Verdict};
-
-const FINISHED: &str = "a breaker's future was polled after it finished";
 
 pin_project! {
     /// The future of a [`CircuitBreaker`](crate::CircuitBreaker), around the inner future `F`
@@ -31,9 +33,22 @@ pin_project! {
     #[project = Projected]
     pub(crate) enum State<F, E> {
         Called { #[pin] inner: F, call: Call },
-        Refused { rejection: Option<Rejection> },
+        // The parts of a `Rejection`. Moving a whole one in and out costs a third of a refusal.
+        Refused { name: Option<Name>, reason: Reason, wait: Option<Nanos>, grpc: bool },
         // The inner service's `poll_ready` failed inside `call`.
         Broken { error: Option<Box<E>> },
+    }
+}
+
+impl<F, E> State<F, E> {
+    #[inline]
+    pub(crate) fn refused(
+        common: &Common,
+        reason: Reason,
+        wait: Option<Nanos>,
+        grpc: bool,
+    ) -> Self {
+        Self::Refused { name: common.reporter.lease_name(), reason, wait, grpc }
     }
 }
 
@@ -57,36 +72,45 @@ where
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let rejection = match this.state.as_mut().project() {
-            Projected::Refused { rejection } => rejection.take().expect(FINISHED),
-            Projected::Broken { error } => {
-                return Poll::Ready(Err(R::pass(*error.take().expect(FINISHED))));
-            }
+        // A call that has not left its line must not reach a backend whose circuit has opened
+        // since. A handler is never recalled: it may be waiting half way through its work.
+        if let Projected::Called { call, .. } = this.state.as_mut().project()
+            && !M::INBOUND
+            && call.line() == Line::Waiting
+            && call.is_admitted()
+            && let Err(shut) = call.enter()
+        {
+            let refused =
+                State::refused(&call.circuit().common, Reason::CircuitOpen, shut.wait(), false);
+            this.state.set(refused);
+        }
+        Poll::Ready(match this.state.project() {
             Projected::Called { inner, call } => {
-                // A call that has not left its line must not reach a backend whose circuit has
-                // opened since. A handler is never recalled: it may be waiting half way through.
-                let recallable = !M::INBOUND && call.line() == Line::Waiting && call.is_admitted();
-                if recallable && let Err(shut) = call.enter() {
-                    let rejection =
-                        call.circuit().common.rejection(Reason::CircuitOpen, shut.wait());
-                    this.state.set(State::Refused { rejection: None });
-                    rejection
-                } else {
-                    call.before_poll();
-                    let (polled, in_line) = line_signal::watch(|| inner.poll(cx));
-                    let Poll::Ready(mut result) = polled else {
-                        call.after_pending(in_line);
-                        return Poll::Pending;
-                    };
-                    conclude::<M, _, _>(call, &mut result, in_line, this.classifier);
-                    return Poll::Ready(match result {
-                        Ok(response) => Ok(M::deliver(response, Some(call))),
-                        Err(error) => Err(R::pass(error)),
-                    });
+                call.before_poll();
+                let (polled, in_line) = line_signal::watch(|| inner.poll(cx));
+                let Poll::Ready(mut result) = polled else {
+                    call.after_pending(in_line);
+                    return Poll::Pending;
+                };
+                conclude::<M, _, _>(call, &mut result, in_line, this.classifier);
+                match result {
+                    Ok(response) => Ok(M::deliver(response, Some(call))),
+                    Err(error) => Err(R::pass(error)),
                 }
             }
-        };
-        Poll::Ready(this.answer.refuse(rejection).map(|response| M::deliver(response, None)))
+            Projected::Refused { name, reason, wait, grpc } => {
+                let rejection = Rejection::new(
+                    LayerKind::CircuitBreaker,
+                    *reason,
+                    wait.map(Duration::from_nanos),
+                );
+                let result = this.answer.refuse(rejection.with_name(name.take()).with_grpc(*grpc));
+                result.map(|response| M::deliver(response, None))
+            }
+            Projected::Broken { error } => {
+                Err(R::pass(*error.take().expect("polled after completion")))
+            }
+        })
     }
 }
 

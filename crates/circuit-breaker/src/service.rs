@@ -9,6 +9,7 @@ use crate::alarm::Alarm;
 use crate::call::Call;
 use crate::common::Common;
 use crate::future::State;
+use crate::machine::Outlook;
 use crate::mode::{Mode, ReadRequest, ReadResponse};
 use crate::shut::Shut;
 use crate::{BreakerFuture, BreakerHandle, CircuitBreakerLayer, Classify, EveryError};
@@ -122,10 +123,8 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         S: Service<Req>,
         M: ReadRequest<Req>,
     {
-        let refused = |common: &Common, reason, wait| State::Refused {
-            rejection: Some(
-                common.rejection(reason, wait).with_grpc(M::needs_grpc_answer(&request)),
-            ),
+        let refused = |common: &Common, reason, wait| {
+            State::refused(common, reason, wait, M::needs_grpc_answer(&request))
         };
         let key = match M::key(&self.layer.breaker, &request) {
             Ok(key) => key,
@@ -143,9 +142,21 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
             return refused(&self.layer.breaker.common, Reason::CircuitOpen, shut.wait());
         }
         let breaker = &self.layer.breaker;
-        let reserved = if M::BACKPRESSURE { self.reserved.take() } else { None };
-        let mut call = reserved
-            .unwrap_or_else(|| Call::new(breaker.circuit(key, || M::host(breaker, &request))));
+        let mut call = match self.reserved.take_if(|_| M::BACKPRESSURE) {
+            Some(call) => call,
+            None => {
+                let circuit = breaker.circuit(key, || M::host(breaker, &request));
+                if self.inner_is_ready
+                    && let Some(Outlook::Closed(generation)) = circuit.gate.outlook()
+                {
+                    // The usual case. There is no probe slot to guard against a panic in `call`.
+                    self.inner_is_ready = false;
+                    let inner = self.inner.call(request);
+                    return State::Called { inner, call: Call::admitted(circuit, generation) };
+                }
+                Call::new(circuit)
+            }
+        };
         if let Err(shut) = call.enter() {
             return refused(&breaker.common, Reason::CircuitOpen, shut.wait());
         }

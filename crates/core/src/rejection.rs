@@ -1,8 +1,8 @@
 use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
+use crate::report::Name;
 use crate::{BoxError, Error};
 
 /// One of the four layers.
@@ -89,7 +89,7 @@ impl fmt::Display for Reason {
 pub struct Rejection {
     layer: LayerKind,
     reason: Reason,
-    name: Option<Arc<str>>,
+    name: Option<Name>,
     retry_after: Option<Duration>,
     last_status: Option<u16>,
     grpc: bool,
@@ -119,7 +119,7 @@ impl Rejection {
 
     /// The name that its builder was given, or else [`LayerKind::as_str`].
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or(self.layer.as_str())
+        self.name.as_ref().map_or(self.layer.as_str(), Name::as_str)
     }
 
     /// Why it refused.
@@ -153,8 +153,9 @@ impl Rejection {
         Self { grpc, ..self }
     }
 
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn with_name(self, name: Option<Arc<str>>) -> Self {
+    pub fn with_name(self, name: Option<Name>) -> Self {
         Self { name, ..self }
     }
 }

@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::striped::{Lease, Striped};
 use crate::{Event, EventKind, LayerKind, Listener, Reason, Rejection};
 
 /// A level that a layer keeps up to date.
@@ -22,11 +23,35 @@ pub enum Gauge {
     OpenCircuits,
 }
 
+/// A layer's name. It is leased, so that threads refusing a flood share no reference count.
+#[derive(Clone)]
+pub struct Name(Lease<Arc<str>>);
+
+impl Name {
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for Name {}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
 /// A layer's name and audience. Builders fill it in; call it only outside locks.
 #[derive(Clone)]
 pub struct Reporter {
     layer: LayerKind,
-    name: Option<Arc<str>>,
+    name: Option<Striped<Arc<str>>>,
     listeners: Vec<Arc<dyn Listener>>,
     #[cfg(feature = "tracing")]
     log: log::Log,
@@ -50,7 +75,7 @@ impl Reporter {
 
     /// Names the layer in events, rejections, logs and metrics.
     pub fn set_name(&mut self, name: impl Into<Arc<str>>) {
-        self.name = Some(name.into());
+        self.name = Some(Striped::new(name.into()));
     }
 
     /// Adds a listener after those already there.
@@ -60,13 +85,19 @@ impl Reporter {
 
     /// The layer's name.
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or(self.layer.as_str())
+        self.name.as_deref().map_or(self.layer.as_str(), |name| name)
+    }
+
+    /// The name that the layer was given, for a [`Rejection`] to carry.
+    #[inline]
+    pub fn lease_name(&self) -> Option<Name> {
+        self.name.as_ref().map(|name| Name(name.lease()))
     }
 
     /// A refusal by this layer. It is not reported yet.
     #[inline]
     pub fn rejection(&self, reason: Reason, retry_after: Option<Duration>) -> Rejection {
-        Rejection::new(self.layer, reason, retry_after).with_name(self.name.clone())
+        Rejection::new(self.layer, reason, retry_after).with_name(self.lease_name())
     }
 
     /// Whether [`report`](Self::report) could reach anyone. If not, an event need not be built.
