@@ -3,12 +3,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_weir_core::report::Reporter;
-use tower_weir_core::striped::Striped;
 use tower_weir_core::{
     ConfigError, Custom, Event, LayerKind, Listener, Plain, Rate, Rejection, Standard,
 };
 
-use crate::state::{Shared, State};
+use crate::state::{State, TypedHooks};
 use crate::{Jitter, JitterRetryLayer, RetryConfig};
 
 /// Sets up a [`JitterRetryLayer`].
@@ -160,7 +159,7 @@ impl<M, P, R> RetryBuilder<M, P, R> {
     pub fn build(self) -> Result<JitterRetryLayer<M, P, R>, ConfigError> {
         let Self { settings, policy, answer, mode } = self;
         let state = Arc::new(State::new(settings)?);
-        Ok(JitterRetryLayer { shared: Striped::new(Shared { state, policy, answer }), mode })
+        Ok(JitterRetryLayer { state, hooks: Arc::new(TypedHooks { policy, answer }), mode })
     }
 
     pub(crate) fn with_policy<Q>(self, policy: Q) -> RetryBuilder<M, Q, R> {

@@ -25,15 +25,16 @@ where
     S: Service<P::Request>,
     R: Answer<M, S::Response, S::Error>,
 {
-    service: S,
     original: P::Request,
-    shared: Lease<Shared<P, R>>,
+    shared: Lease<Shared<S, P, R>>,
     deadline: Option<Instant>,
     /// Only a call that has failed pays for this.
-    history: Option<Box<History<R::Error>>>,
+    history: Option<Box<History<S, R::Error>>>,
 }
 
-struct History<E> {
+struct History<S, E> {
+    /// The clone that is readied for each retry.
+    service: S,
     series: Series,
     /// The last failure. A response is not kept, because it holds on to its connection.
     last_error: Option<E>,
@@ -49,18 +50,18 @@ where
     R: Answer<M, Res, S::Error, Error = E>,
     E: 'static,
 {
-    /// Makes the first attempt on `ready`. A clone of it is readied for each later one.
+    /// Makes the first attempt on `ready`.
     #[inline]
     pub(crate) fn start(
         ready: &mut S,
         request: Req,
-        shared: Lease<Shared<P, R>>,
+        shared: Lease<Shared<S, P, R>>,
     ) -> (S::Future, Self) {
-        let original = shared.policy.keep(request);
+        let original = shared.hooks.policy.keep(request);
         let allowed = M::time_allowed(&shared.state, &original);
         let deadline = allowed.map(|allowed| Instant::now() + allowed.min(LONGEST));
         let attempt = Self::send(ready, &original, 0, deadline);
-        (attempt, Self { service: ready.clone(), original, shared, deadline, history: None })
+        (attempt, Self { original, shared, deadline, history: None })
     }
 
     #[inline]
@@ -89,22 +90,24 @@ where
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<S::Future, Result<Res, E>>> {
-        if let Err(error) = ready!(self.service.poll_ready(cx)) {
+        let history = self.history.as_mut().expect("a retry follows a failure");
+        if let Err(error) = ready!(history.service.poll_ready(cx)) {
             return Poll::Ready(Err(Err(R::pass(error))));
         }
         if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Poll::Ready(Err(self.expire()));
         }
-        let earlier = self.failed();
-        Poll::Ready(Ok(Self::send(&mut self.service, &self.original, earlier, self.deadline)))
+        let earlier = history.series.failed;
+        Poll::Ready(Ok(Self::send(&mut history.service, &self.original, earlier, self.deadline)))
     }
 
     /// Whether `result` plainly ends the call, which is then accounted for. It is only borrowed,
     /// as moving an HTTP response about would cost more than all the rest.
     #[inline]
     pub(crate) fn accept(&self, result: &mut Result<Res, S::Error>) -> bool {
-        let Shared { policy, state, .. } = &*self.shared;
-        let accepted = Self::refusal(result).is_none() && !M::may_retry(policy, state, result);
+        let Shared { hooks, state, .. } = &*self.shared;
+        let accepted =
+            Self::refusal(result).is_none() && !M::may_retry(&hooks.policy, state, result);
         if accepted {
             self.settle(result);
         }
@@ -168,7 +171,10 @@ where
         state
             .reporter
             .report(M::host(&self.original), EventKind::Retried { attempt, cause, delay });
-        let history = History { series, last_error: result.err(), last_status: failure.status };
+        let spare = || self.shared.spare.lock().clone();
+        let service = self.history.take().map_or_else(spare, |earlier| earlier.service);
+        let history =
+            History { service, series, last_error: result.err(), last_status: failure.status };
         self.history = Some(Box::new(history));
         Step::SleepUntil(now + delay)
     }
@@ -176,12 +182,14 @@ where
     /// Ends a call whose attempt a layer beneath has refused, by an error or by `response`.
     fn refused(&mut self, rejection: Rejection, response: Option<Res>) -> Result<Res, E> {
         let Some(history) = self.history.take() else {
-            return response.map_or_else(|| self.shared.answer.refuse(rejection), Ok);
+            return response.map_or_else(|| self.shared.hooks.answer.refuse(rejection), Ok);
         };
         self.report_giving_up(history.series.failed, GiveUp::Refused);
         match history.last_error {
             Some(error) => Err(error),
-            None => self.shared.answer.refuse(rejection.with_last_status(history.last_status)),
+            None => {
+                self.shared.hooks.answer.refuse(rejection.with_last_status(history.last_status))
+            }
         }
     }
 
@@ -193,7 +201,7 @@ where
         let rejection =
             reporter.rejection(Reason::DeadlineExceeded, None).with_last_status(last_status);
         reporter.report(M::host(&self.original), EventKind::Refused(&rejection));
-        self.shared.answer.refuse(rejection)
+        self.shared.hooks.answer.refuse(rejection)
     }
 
     fn report_giving_up(&self, attempts: u32, why: GiveUp) {

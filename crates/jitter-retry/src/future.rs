@@ -39,7 +39,7 @@ where
     R: Answer<M, S::Response, S::Error, Error: 'static>,
 {
     #[inline]
-    pub(crate) fn start(ready: &mut S, request: Req, shared: Lease<Shared<P, R>>) -> Self {
+    pub(crate) fn start(ready: &mut S, request: Req, shared: Lease<Shared<S, P, R>>) -> Self {
         let (attempt, call) = Call::start(ready, request, shared);
         Self { attempt: Some(attempt), timer: None, backing_off: false, call }
     }

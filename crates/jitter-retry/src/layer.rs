@@ -1,11 +1,13 @@
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use tower_layer::Layer;
 use tower_weir_core::striped::Striped;
+use tower_weir_core::sync::Mutex;
 use tower_weir_core::{Plain, Standard};
 
-use crate::state::Shared;
+use crate::state::{Shared, State, TypedHooks};
 use crate::{JitterRetry, RetryBuilder, RetryHandle};
 
 /// Repeats failed calls after a random sleep, within a budget.
@@ -19,7 +21,8 @@ use crate::{JitterRetry, RetryBuilder, RetryHandle};
 ///
 /// Every clone, and every service made from one, shares the same budgets.
 pub struct JitterRetryLayer<M = Plain, P = Standard, R = Standard> {
-    pub(crate) shared: Striped<Shared<P, R>>,
+    pub(crate) state: Arc<State>,
+    pub(crate) hooks: Arc<TypedHooks<P, R>>,
     pub(crate) mode: PhantomData<fn() -> M>,
 }
 
@@ -33,27 +36,29 @@ impl JitterRetryLayer {
 impl<M, P, R> JitterRetryLayer<M, P, R> {
     /// A handle on the running layer.
     pub fn handle(&self) -> RetryHandle {
-        RetryHandle(self.shared.state.clone())
+        RetryHandle(self.state.clone())
     }
 }
 
-impl<S, M, P, R> Layer<S> for JitterRetryLayer<M, P, R> {
+impl<S: Clone, M, P, R> Layer<S> for JitterRetryLayer<M, P, R> {
     type Service = JitterRetry<S, M, P, R>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        JitterRetry::new(inner, self.shared.clone())
+        let Self { state, hooks, .. } = self.clone();
+        let spare = Mutex::new(inner.clone());
+        JitterRetry::new(inner, Striped::new(Shared { state, hooks, spare }))
     }
 }
 
 impl<M, P, R> Clone for JitterRetryLayer<M, P, R> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), mode: PhantomData }
+        Self { state: self.state.clone(), hooks: self.hooks.clone(), mode: PhantomData }
     }
 }
 
 impl<M, P, R> fmt::Debug for JitterRetryLayer<M, P, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.shared.state.reporter.name();
+        let name = self.state.reporter.name();
         f.debug_struct("JitterRetryLayer").field("name", &name).finish_non_exhaustive()
     }
 }

@@ -19,12 +19,12 @@ use crate::state::Shared;
 #[rustfmt::skip]
 pub struct JitterRetry<S, M = Plain, P = Standard, R = Standard> { // Streams need `.replay(cap)`.
     inner: S,
-    shared: Striped<Shared<P, R>>,
+    shared: Striped<Shared<S, P, R>>,
     mode: PhantomData<fn() -> M>,
 }
 
 impl<S, M, P, R> JitterRetry<S, M, P, R> {
-    pub(crate) fn new(inner: S, shared: Striped<Shared<P, R>>) -> Self {
+    pub(crate) fn new(inner: S, shared: Striped<Shared<S, P, R>>) -> Self {
         Self { inner, shared, mode: PhantomData }
     }
 }

@@ -41,12 +41,19 @@ pub(crate) struct Cold {
     pub(crate) gave_up: u64,
 }
 
-/// What services and futures hold: the state, and the hooks whose types are parameters.
-#[derive(Debug)]
-pub(crate) struct Shared<P, R> {
-    pub(crate) state: Arc<State>,
+/// The hooks whose types are parameters of the layer.
+pub(crate) struct TypedHooks<P, R> {
     pub(crate) policy: P,
     pub(crate) answer: R,
+}
+
+/// What a service, its clones and their futures hold.
+pub(crate) struct Shared<S, P, R> {
+    pub(crate) state: Arc<State>,
+    pub(crate) hooks: Arc<TypedHooks<P, R>>,
+    /// Cloned by a call when it first retries. A clone for every call would write to each
+    /// reference count in the stack beneath, from every thread. The lock only makes it `Sync`.
+    pub(crate) spare: Mutex<S>,
 }
 
 impl State {

@@ -1,12 +1,13 @@
+use std::sync::Arc;
+
 use http::Request;
 use http_body::Body;
 use tower_weir_core::Standard;
-use tower_weir_core::striped::Striped;
 use tower_weir_http::{Outbound, ReplayBody};
 
 use crate::JitterRetryLayer;
 use crate::policy::Resend;
-use crate::state::Shared;
+use crate::state::TypedHooks;
 
 /// The policy of a layer after [`replay`](crate::RetryBuilder::replay).
 #[derive(Clone, Copy, Debug)]
@@ -18,10 +19,10 @@ impl<P> JitterRetryLayer<Outbound, P> {
     /// The same state under `.replay`, with the cap that was set or else 1 MiB.
     #[doc(hidden)]
     pub fn replaying(&self) -> JitterRetryLayer<Outbound, Replay> {
-        let state = self.shared.state.clone();
+        let state = self.state.clone();
         let policy = Replay { cap: state.hooks.replay_cap };
-        let shared = Striped::new(Shared { state, policy, answer: Standard });
-        JitterRetryLayer { shared, mode: self.mode }
+        let hooks = Arc::new(TypedHooks { policy, answer: Standard });
+        JitterRetryLayer { state, hooks, mode: self.mode }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::future::{Ready, ready};
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::join_all;
@@ -64,6 +65,20 @@ async fn every_attempt_follows_readiness_on_the_same_instance() {
     assert_eq!(layer.layer(limited).oneshot(()).await.unwrap(), 3);
     let buffered = Buffer::new(Strict::new(false), 1);
     assert_eq!(layer.layer(buffered).oneshot(()).await.unwrap(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_call_that_retries_clones_the_inner_service() {
+    let owners = Arc::new(());
+    let (held, (inner, _)) = (owners.clone(), backend(ms(10), fail));
+    let inner = inner.map_request(move |()| drop(held.clone()));
+    let mut service = steady().build().unwrap().layer(inner);
+    let before = Arc::strong_count(&owners);
+    let _call = tokio::spawn(service.ready().await.unwrap().call(()));
+    for (pause, clones) in [(5, 0), (50, 1), (100, 1), (500, 0)] {
+        sleep(ms(pause)).await;
+        assert_eq!(Arc::strong_count(&owners) - before, clones);
+    }
 }
 
 #[tokio::test(start_paused = true)]

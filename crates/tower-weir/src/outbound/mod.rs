@@ -71,7 +71,7 @@ impl OutboundLayer {
 
 impl<P, C, R> OutboundLayer<P, C, R> {
     /// Wraps a client that takes an `http::Request`, such as hyper-util's.
-    pub fn layer<S>(&self, client: S) -> OutboundService<S, P, C, R> {
+    pub fn layer<S: Clone>(&self, client: S) -> OutboundService<S, P, C, R> {
         let attempt = AttemptTimeout::new(client, self.timeout.clone());
         let limited = match &self.limit {
             Some(limit) => Either::Left(limit.layer(attempt)),
@@ -100,7 +100,7 @@ impl<P, C> OutboundLayer<P, C> {
     }
 }
 
-impl<S, P, C, R> Layer<S> for OutboundLayer<P, C, R> {
+impl<S: Clone, P, C, R> Layer<S> for OutboundLayer<P, C, R> {
     type Service = OutboundService<S, P, C, R>;
 
     fn layer(&self, client: S) -> Self::Service {
