@@ -28,7 +28,7 @@ pub struct BreakerBuilder<M = Plain, C = EveryError, R = Standard> {
 pub(crate) struct Draft {
     pub(crate) config: BreakerConfig,
     pub(crate) reporter: Reporter,
-    /// A key given in code, which comes before the configuration's.
+    /// A key given in code.
     #[cfg(feature = "http")]
     pub(crate) key: Option<tower_weir_http::Key>,
     #[cfg(feature = "http")]

@@ -105,7 +105,6 @@ impl Common {
 
     pub(crate) fn report_change(&self, host: Option<&str>, from: CircuitState, to: CircuitState) {
         self.recount(from, to);
-        self.reporter.gauge(Gauge::OpenCircuits, || self.not_closed.load(Relaxed));
         self.reporter.report(host, EventKind::StateChanged { from, to });
     }
 
@@ -113,5 +112,8 @@ impl Common {
     pub(crate) fn recount(&self, from: CircuitState, to: CircuitState) {
         self.not_closed.fetch_add((to != CircuitState::Closed).into(), Relaxed);
         self.not_closed.fetch_sub((from != CircuitState::Closed).into(), Relaxed);
+        if from != to {
+            self.reporter.gauge(Gauge::OpenCircuits, || self.not_closed.load(Relaxed));
+        }
     }
 }

@@ -23,6 +23,8 @@ pub struct BreakerHandle {
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct BreakerSnapshot {
+    /// The layer's name.
+    pub name: String,
     /// The state of the worst circuit: open, then half-open, then closed.
     pub state: CircuitState,
     /// Every circuit, by host. A keyed layer has none until its first call.
@@ -47,7 +49,7 @@ pub struct CircuitSnapshot {
     /// How many of those were slow.
     pub slow_calls: u64,
     /// The rest of its open period.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub retry_after: Option<Duration>,
 }
 
@@ -88,7 +90,8 @@ impl BreakerHandle {
             circuits.is_empty() && self.breaker.common.orders().switch == Switch::ForceOpen;
         let worst = [CircuitState::Open, CircuitState::HalfOpen].into_iter().find(any_is);
         let otherwise = if would_start_open { CircuitState::Open } else { CircuitState::Closed };
-        BreakerSnapshot { state: worst.unwrap_or(otherwise), circuits }
+        let name = self.breaker.common.reporter.name().to_owned();
+        BreakerSnapshot { name, state: worst.unwrap_or(otherwise), circuits }
     }
 
     /// Refuses every call until [`reset`](Self::reset) or [`force_closed`](Self::force_closed).

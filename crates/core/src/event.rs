@@ -11,6 +11,8 @@ pub struct Event<'a> {
     pub layer: LayerKind,
     /// The name that its builder was given, or else [`LayerKind::as_str`].
     pub name: &'a str,
+    /// The limit that refused, if it is one added with `and` and not the layer's own.
+    pub limit: Option<&'a str>,
     /// The upstream host concerned, where an `outbound` layer knows it.
     pub host: Option<&'a str>,
     /// What happened.
@@ -133,7 +135,7 @@ pub enum GiveUp {
     /// The request's body cannot be sent again.
     BodyNotReplayable,
     /// A breaker or limiter beneath refused the next attempt.
-    Refused,
+    Refused, // Keep this last: reports size their tables by it.
 }
 
 impl GiveUp {

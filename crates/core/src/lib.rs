@@ -14,6 +14,8 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod answer;
+#[cfg(feature = "serde")]
+pub mod duration_text;
 pub mod line_signal;
 pub mod registry;
 pub mod report;

@@ -50,7 +50,7 @@ pub enum Reason {
     /// The circuit is open, or half-open with every probe taken.
     CircuitOpen,
     /// The overall deadline passed during an attempt.
-    DeadlineExceeded,
+    DeadlineExceeded, // Keep this last: reports size their tables by it.
 }
 
 impl Reason {

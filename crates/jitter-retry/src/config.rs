@@ -19,10 +19,10 @@ pub struct RetryConfig {
     /// that an `outbound` limiter beneath has slowed down for are not counted.
     pub attempts: Option<u32>,
     /// The ceiling of the first sleep. 100 ms by default.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub backoff_base: Duration,
     /// The ceiling of every sleep. 10 s by default.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub backoff_cap: Duration,
     /// How a sleep is drawn.
     pub jitter: Jitter,
@@ -33,12 +33,12 @@ pub struct RetryConfig {
     /// The retries that are allowed on top of those earned. 10 in 10 s by default.
     pub budget_floor: Rate,
     /// The longest that a call may take, with all its attempts and sleeps. Unset by default.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub deadline: Option<Duration>,
     /// Makes the sleeps repeatable. Unset by default, and fixed once built.
     pub seed: Option<u64>,
     /// `outbound` only: the longest wait that a server may ask for. 60 s by default.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub max_retry_after: Duration,
     /// `outbound` only: which requests may be repeated although the server may have acted on them.
     pub repeat: Repeat,

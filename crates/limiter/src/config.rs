@@ -27,7 +27,7 @@ pub struct LimiterConfig {
     #[cfg_attr(feature = "serde", serde(default))]
     pub and: BTreeMap<String, LimitConfig>,
     /// The longest wait. Unset, it is zero on `inbound` and unlimited elsewhere.
-    #[cfg_attr(feature = "serde", serde(default, with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(default, with = "tower_weir_core::duration_text"))]
     pub max_wait: Option<Duration>,
     /// The most calls that may wait at once.
     #[cfg_attr(feature = "serde", serde(default = "defaults::max_waiters"))]
@@ -60,7 +60,7 @@ pub struct LimiterConfig {
     #[cfg(feature = "http")]
     #[cfg_attr(
         feature = "serde",
-        serde(default = "defaults::max_pause", with = "humantime_serde")
+        serde(default = "defaults::max_pause", with = "tower_weir_core::duration_text")
     )]
     pub max_pause: Duration,
 }

@@ -26,14 +26,14 @@ pub struct RedisConfig {
     /// What every key's name begins with. Default: `weir`.
     pub prefix: String,
     /// The longest that a call waits for Redis. Default: 100 ms.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub deadline: Duration,
     /// What decides while Redis cannot. Default: each process limits by itself.
     pub when_down: WhenDown,
     /// The most calls that wait for Redis at once. Default: 32,768.
     pub max_pending: usize,
     /// The longest that a refusal is repeated without asking Redis again. Default: 1 s.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub remember_refusals: Duration,
 }
 

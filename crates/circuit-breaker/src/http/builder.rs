@@ -113,7 +113,8 @@ impl<F: Fn(&E) -> Verdict, Res, E> Classify<Res, E> for OnError<F> {
 impl Draft {
     pub(crate) fn key<M: Mode>(&self) -> Result<Key, ConfigError> {
         match (&self.key, &self.config.key) {
-            (Some(key), _) => Ok(key.clone()),
+            (Some(_), Some(config)) => Err(config.beside_code()),
+            (Some(key), None) => Ok(key.clone()),
             (None, Some(config)) if M::INBOUND || M::OUTBOUND => config.key(),
             (None, Some(config)) => {
                 Err(ConfigError::new("key", config, "left out, except on `inbound` or `outbound`"))

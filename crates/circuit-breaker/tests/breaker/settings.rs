@@ -79,6 +79,7 @@ async fn a_snapshot_can_be_written() {
         "host": null, "state": "open", "forced": false,
         "calls": 3, "failures": 1, "slow_calls": 0, "retry_after": "5s",
     });
-    let expected = serde_json::json!({ "state": "open", "circuits": [circuit] });
+    let expected =
+        serde_json::json!({ "name": "circuit_breaker", "state": "open", "circuits": [circuit] });
     assert_eq!(serde_json::to_value(rig.handle.snapshot()).unwrap(), expected);
 }

@@ -4,33 +4,41 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tracing::Level;
 
-use crate::time::{Clock, SECOND};
+use super::{GIVE_UPS, REASONS};
+use crate::time::{Clock, Nanos, SECOND};
 use crate::{Event, EventKind};
 
-/// Lets each kind of event that traffic can repeat through once a second.
+/// Enough for a few circuits to open, probe and close at once without a line going missing.
+const CHANGES_AT_ONCE: u64 = 10;
+
+/// Lets each kind of event through once a second. Each cause is a kind of its own, so that a flood
+/// of one cannot hide another. A store's loss and return are a second apart already.
 pub(super) struct Log {
     clock: Clock,
-    refused: Throttle,
+    refused: [Throttle; REASONS],
     waited: Throttle,
     lowered: Throttle,
     raised: Throttle,
     paused: Throttle,
+    changed: Throttle<CHANGES_AT_ONCE>,
     retried: Throttle,
-    gave_up: Throttle,
+    gave_up: [Throttle; GIVE_UPS],
 }
 
+/// A bucket of `BURST` lines that gains one a second.
 #[derive(Default)]
-struct Throttle {
-    quiet_until: AtomicU64,
+struct Throttle<const BURST: u64 = 1> {
+    full_at: AtomicU64,
     skipped: AtomicU64,
 }
 
-impl Throttle {
+impl<const BURST: u64> Throttle<BURST> {
     /// If a line is due, how many events went unlogged since the last one.
-    fn pass(&self, clock: &Clock) -> Option<u64> {
-        let now = clock.now();
-        let due = |quiet_until| (now >= quiet_until).then_some(now + SECOND);
-        if self.quiet_until.fetch_update(Relaxed, Relaxed, due).is_ok() {
+    fn pass(&self, now: Nanos) -> Option<u64> {
+        let take = |full_at: Nanos| {
+            Some(full_at.max(now) + SECOND).filter(|&later| later <= now + BURST * SECOND)
+        };
+        if self.full_at.fetch_update(Relaxed, Relaxed, take).is_ok() {
             return Some(self.skipped.swap(0, Relaxed));
         }
         self.skipped.fetch_add(1, Relaxed);
@@ -55,10 +63,11 @@ impl Log {
     fn write_line(&self, event: &Event<'_>) {
         // Text goes into fields as `&str` or through `Debug`, both of which subscribers escape.
         macro_rules! line {
-            ($level:ident, once a second by $throttle:ident, $($rest:tt)*) => {
-                if tracing::enabled!(target: "tower_weir", Level::$level)
-                    && let Some(skipped) = self.$throttle.pass(&self.clock)
+            ($level:ident, within $throttle:expr, $($rest:tt)*) => {
+                if tracing::event_enabled!(target: "tower_weir", Level::$level)
+                    && let Some(skipped) = $throttle.pass(self.clock.now())
                 {
+                    let skipped = (skipped > 0).then_some(skipped);
                     line!($level, skipped, $($rest)*);
                 }
             };
@@ -68,6 +77,7 @@ impl Log {
                     Level::$level,
                     layer = event.layer.as_str(),
                     name = event.name,
+                    limit = event.limit,
                     host = event.host,
                     $($rest)*
                 )
@@ -77,30 +87,32 @@ impl Log {
             EventKind::Refused(rejection) | EventKind::WouldRefuse(rejection) => {
                 let enforced = matches!(event.kind, EventKind::Refused(_));
                 line!(
-                    INFO, once a second by refused,
+                    INFO, within self.refused[rejection.reason() as usize],
                     reason = rejection.reason().as_str(),
                     retry_after = rejection.retry_after().map(tracing::field::debug),
                     "{}", if enforced { "refused" } else { "would refuse" }
                 );
             }
-            EventKind::Waited(wait) => line!(DEBUG, once a second by waited, ?wait, "waited"),
+            EventKind::Waited(wait) => line!(DEBUG, within self.waited, ?wait, "waited"),
             EventKind::RateLowered { per_second } => {
-                line!(INFO, once a second by lowered, per_second, "rate lowered");
+                line!(INFO, within self.lowered, per_second, "rate lowered");
             }
             EventKind::RateRaised { per_second } => {
-                line!(DEBUG, once a second by raised, per_second, "rate raised");
+                line!(DEBUG, within self.raised, per_second, "rate raised");
             }
-            EventKind::Paused(wait) => line!(INFO, once a second by paused, ?wait, "paused"),
-            EventKind::StateChanged { from, to } => {
-                line!(WARN, from = from.as_str(), to = to.as_str(), "circuit changed state");
-            }
+            EventKind::Paused(wait) => line!(INFO, within self.paused, ?wait, "paused"),
+            EventKind::StateChanged { from, to } => line!(
+                WARN, within self.changed,
+                from = from.as_str(), to = to.as_str(), "circuit changed state"
+            ),
             EventKind::Retried { attempt, cause, delay } => line!(
-                INFO, once a second by retried,
+                INFO, within self.retried,
                 attempt, cause = cause.to_string(), ?delay, "retrying"
             ),
-            EventKind::GaveUp { attempts, why } => {
-                line!(WARN, once a second by gave_up, attempts, why = why.as_str(), "gave up");
-            }
+            EventKind::GaveUp { attempts, why } => line!(
+                WARN, within self.gave_up[why as usize],
+                attempts, why = why.as_str(), "gave up"
+            ),
             EventKind::StoreLost(error) => line!(WARN, error = error.to_string(), "store lost"),
             EventKind::StoreBack => line!(INFO, "store back"),
         }
@@ -111,20 +123,14 @@ impl Default for Log {
     fn default() -> Self {
         Self {
             clock: Clock::start(),
-            refused: Throttle::default(),
+            refused: Default::default(),
             waited: Throttle::default(),
             lowered: Throttle::default(),
             raised: Throttle::default(),
             paused: Throttle::default(),
+            changed: Throttle::default(),
             retried: Throttle::default(),
-            gave_up: Throttle::default(),
+            gave_up: Default::default(),
         }
-    }
-}
-
-/// A cloned builder makes a separate layer, which has its own allowance of lines.
-impl Clone for Log {
-    fn clone(&self) -> Self {
-        Self::default()
     }
 }

@@ -2,22 +2,51 @@
 //! or a host, so their number is bounded.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
-use metrics::{Counter, Histogram, Label, counter, gauge, histogram};
+use metrics::{Counter, Histogram, Label, Unit};
 
-use super::Gauge;
-use crate::{Event, EventKind, LayerKind, Reason};
+use super::{GIVE_UPS, Gauge, REASONS};
+use crate::sync::Mutex;
+use crate::{Event, EventKind, LayerKind};
 
-const REASONS: usize = Reason::DeadlineExceeded as usize + 1;
+/// A metric's name and help text.
+struct Metric(&'static str, &'static str);
 
-/// Instruments that a flood can reach are looked up once, at first use and so after the
-/// application has installed its recorder.
-#[derive(Clone, Default)]
+const REFUSED: Metric = Metric("weir_refused_total", "Calls that the layer refused");
+const WOULD_REFUSE: Metric =
+    Metric("weir_would_refuse_total", "Calls that an observing layer would have refused");
+const WAIT: Metric = Metric("weir_wait_seconds", "Time in line, of the calls that waited");
+const RATE_CHANGES: Metric =
+    Metric("weir_rate_changes_total", "Changes of pace that servers' answers caused");
+const PAUSE: Metric = Metric("weir_pause_seconds", "Pauses that servers asked for");
+const TRANSITIONS: Metric = Metric("weir_circuit_transitions_total", "Circuits' changes of state");
+const RETRIES: Metric = Metric("weir_retries_total", "Attempts scheduled after a first one");
+const RETRY_DELAY: Metric = Metric("weir_retry_delay_seconds", "Sleeps before retries");
+const GAVE_UP: Metric =
+    Metric("weir_gave_up_total", "Calls that ended in a failure that was worth repeating");
+const STORE_DOWN: Metric = Metric("weir_store_down", "Limiters that cannot reach their store");
+const WAITERS: Metric = Metric("weir_waiters", "Calls in line");
+const KEYS: Metric = Metric("weir_keys", "Keys in the limiter's tables");
+const OPEN_CIRCUITS: Metric = Metric("weir_open_circuits", "Circuits that are open or half-open");
+
+/// Each is looked up once, at first use and so after the application has installed its recorder.
+#[derive(Default)]
 pub(super) struct Instruments {
     refused: [OnceLock<Counter>; REASONS],
     would_refuse: [OnceLock<Counter>; REASONS],
-    waited: OnceLock<Histogram>,
-    gauges: [OnceLock<metrics::Gauge>; 3],
+    wait: OnceLock<Histogram>,
+    lowered: OnceLock<Counter>,
+    raised: OnceLock<Counter>,
+    pause: OnceLock<Histogram>,
+    transitions: [OnceLock<Counter>; 3],
+    retries: OnceLock<Counter>,
+    retry_delay: OnceLock<Histogram>,
+    gave_up: [OnceLock<Counter>; GIVE_UPS],
+    store_down: Share,
+    waiters: Share,
+    keys: Share,
+    open_circuits: Share,
 }
 
 fn labels(layer: LayerKind, name: &str, extra: Option<(&'static str, &'static str)>) -> Vec<Label> {
@@ -27,51 +56,95 @@ fn labels(layer: LayerKind, name: &str, extra: Option<(&'static str, &'static st
 
 impl Instruments {
     pub(super) fn record(&self, event: &Event<'_>) {
-        let plain = || labels(event.layer, event.name, None);
-        let with = |key, value| labels(event.layer, event.name, Some((key, value)));
-        let count_refusal = |counters: &[OnceLock<Counter>], metric: &'static str, why: Reason| {
-            let register = || counter!(metric, with("reason", why.as_str()));
-            counters[why as usize].get_or_init(register).increment(1);
+        let Event { layer, name, .. } = *event;
+        let count = |slot: &OnceLock<Counter>, Metric(metric, help), extra| {
+            let register = || {
+                metrics::describe_counter!(metric, help);
+                metrics::counter!(metric, labels(layer, name, extra))
+            };
+            slot.get_or_init(register).increment(1);
+        };
+        let time = |slot: &OnceLock<Histogram>, Metric(metric, help), span: Duration| {
+            let register = || {
+                metrics::describe_histogram!(metric, Unit::Seconds, help);
+                metrics::histogram!(metric, labels(layer, name, None))
+            };
+            slot.get_or_init(register).record(span);
         };
         match event.kind {
             EventKind::Refused(rejection) => {
-                count_refusal(&self.refused, "weir_refused_total", rejection.reason());
+                let why = rejection.reason();
+                count(&self.refused[why as usize], REFUSED, Some(("reason", why.as_str())));
             }
             EventKind::WouldRefuse(rejection) => {
-                count_refusal(&self.would_refuse, "weir_would_refuse_total", rejection.reason());
+                let why = rejection.reason();
+                let slot = &self.would_refuse[why as usize];
+                count(slot, WOULD_REFUSE, Some(("reason", why.as_str())));
             }
-            EventKind::Waited(wait) => {
-                self.waited.get_or_init(|| histogram!("weir_wait_seconds", plain())).record(wait);
-            }
+            EventKind::Waited(wait) => time(&self.wait, WAIT, wait),
             EventKind::RateLowered { .. } => {
-                counter!("weir_rate_changes_total", with("direction", "lowered")).increment(1);
+                count(&self.lowered, RATE_CHANGES, Some(("direction", "lowered")));
             }
             EventKind::RateRaised { .. } => {
-                counter!("weir_rate_changes_total", with("direction", "raised")).increment(1);
+                count(&self.raised, RATE_CHANGES, Some(("direction", "raised")));
             }
-            EventKind::Paused(wait) => histogram!("weir_pause_seconds", plain()).record(wait),
+            EventKind::Paused(pause) => time(&self.pause, PAUSE, pause),
             EventKind::StateChanged { to, .. } => {
-                counter!("weir_circuit_transitions_total", with("to", to.as_str())).increment(1);
+                count(&self.transitions[to as usize], TRANSITIONS, Some(("to", to.as_str())));
             }
             EventKind::Retried { delay, .. } => {
-                counter!("weir_retries_total", plain()).increment(1);
-                histogram!("weir_retry_delay_seconds", plain()).record(delay);
+                count(&self.retries, RETRIES, None);
+                time(&self.retry_delay, RETRY_DELAY, delay);
             }
             EventKind::GaveUp { why, .. } => {
-                counter!("weir_gave_up_total", with("why", why.as_str())).increment(1);
+                count(&self.gave_up[why as usize], GAVE_UP, Some(("why", why.as_str())));
             }
-            EventKind::StoreLost(_) => gauge!("weir_store_down", plain()).set(1.0),
-            EventKind::StoreBack => gauge!("weir_store_down", plain()).set(0.0),
+            EventKind::StoreLost(_) => self.store_down.set(layer, name, STORE_DOWN, || 1),
+            EventKind::StoreBack => self.store_down.set(layer, name, STORE_DOWN, || 0),
         }
     }
 
-    pub(super) fn set(&self, layer: LayerKind, name: &str, which: Gauge, value: usize) {
-        let metric = match which {
-            Gauge::Waiters => "weir_waiters",
-            Gauge::Keys => "weir_keys",
-            Gauge::OpenCircuits => "weir_open_circuits",
-        };
-        let register = || gauge!(metric, labels(layer, name, None));
-        self.gauges[which as usize].get_or_init(register).set(value as f64);
+    pub(super) fn set(
+        &self,
+        layer: LayerKind,
+        name: &str,
+        gauge: Gauge,
+        value: impl FnOnce() -> usize,
+    ) {
+        match gauge {
+            Gauge::Waiters => self.waiters.set(layer, name, WAITERS, value),
+            Gauge::Keys => self.keys.set(layer, name, KEYS, value),
+            Gauge::OpenCircuits => self.open_circuits.set(layer, name, OPEN_CIRCUITS, value),
+        }
+    }
+}
+
+/// One layer's part in a gauge. Layers of one name add up, and a dropped one takes its part back.
+#[derive(Default)]
+struct Share {
+    gauge: OnceLock<metrics::Gauge>,
+    published: Mutex<f64>,
+}
+
+impl Share {
+    fn set(&self, layer: LayerKind, name: &str, metric: Metric, value: impl FnOnce() -> usize) {
+        let gauge = self.gauge.get_or_init(|| {
+            metrics::describe_gauge!(metric.0, metric.1);
+            metrics::gauge!(metric.0, labels(layer, name, None))
+        });
+        // Read under the lock, or of two racing threads the staler could have the last word.
+        let mut published = self.published.lock();
+        let value = value() as f64;
+        let change = value - std::mem::replace(&mut *published, value);
+        drop(published);
+        gauge.increment(change);
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if let Some(gauge) = self.gauge.get() {
+            gauge.decrement(*self.published.lock());
+        }
     }
 }

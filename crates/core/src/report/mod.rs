@@ -12,6 +12,11 @@ use std::time::Duration;
 use crate::striped::{Lease, Striped};
 use crate::{Event, EventKind, LayerKind, Listener, Reason, Rejection};
 
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+const REASONS: usize = Reason::DeadlineExceeded as usize + 1;
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+const GIVE_UPS: usize = crate::GiveUp::Refused as usize + 1;
+
 /// A level that a layer keeps up to date.
 #[derive(Clone, Copy, Debug)]
 pub enum Gauge {
@@ -48,7 +53,6 @@ impl fmt::Debug for Name {
 }
 
 /// A layer's name and audience. Builders fill it in; call it only outside locks.
-#[derive(Clone)]
 pub struct Reporter {
     layer: LayerKind,
     name: Option<Striped<Arc<str>>>,
@@ -113,7 +117,13 @@ impl Reporter {
     /// Tells everyone who listens.
     #[inline]
     pub fn report(&self, host: Option<&str>, kind: EventKind<'_>) {
-        let event = Event { layer: self.layer, name: self.name(), host, kind };
+        self.report_on(None, host, kind);
+    }
+
+    /// [`report`](Self::report), naming the further limit concerned.
+    #[inline]
+    pub fn report_on(&self, limit: Option<&str>, host: Option<&str>, kind: EventKind<'_>) {
+        let event = Event { layer: self.layer, name: self.name(), limit, host, kind };
         #[cfg(feature = "tracing")]
         self.log.write(&event);
         #[cfg(feature = "metrics")]
@@ -123,12 +133,19 @@ impl Reporter {
         }
     }
 
-    /// Publishes a level. `value` is called only with the `metrics` feature.
+    /// Publishes a level. `value` is called only with the `metrics` feature, and under a lock.
     #[inline]
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub fn gauge(&self, gauge: Gauge, value: impl FnOnce() -> usize) {
         #[cfg(feature = "metrics")]
-        self.instruments.set(self.layer, self.name(), gauge, value());
+        self.instruments.set(self.layer, self.name(), gauge, value);
+    }
+}
+
+/// A cloned builder makes a separate layer, with its own allowance of lines and its own levels.
+impl Clone for Reporter {
+    fn clone(&self) -> Self {
+        Self { name: self.name.clone(), listeners: self.listeners.clone(), ..Self::new(self.layer) }
     }
 }
 

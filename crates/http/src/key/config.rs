@@ -68,6 +68,12 @@ impl KeyConfig {
         }
     }
 
+    /// The error for a layer whose key is set both here and in code. Neither may silently lose.
+    #[doc(hidden)]
+    pub fn beside_code(&self) -> ConfigError {
+        ConfigError::new("key", self, "left out, as the code sets the key too")
+    }
+
     fn join(&self, keys: &[Self], join: fn(Key, Key) -> Key) -> Result<Key, ConfigError> {
         let keys = keys.iter().map(Self::key).collect::<Result<Vec<_>, _>>()?;
         let joined = keys.into_iter().reduce(join);

@@ -42,7 +42,7 @@ impl<P, R> RetryBuilder<Outbound, P, R> {
 
     /// Keeps a budget for each `key` instead of each host.
     pub fn key(mut self, key: impl Into<Key>) -> Self {
-        self.settings.config.key = None;
+        self.settings.hooks.keyed_in_code = true;
         self.settings.hooks.key = key.into();
         self
     }

@@ -29,6 +29,7 @@ use crate::state::State;
 #[derive(Clone)]
 pub(crate) struct Hooks {
     key: Key,
+    keyed_in_code: bool,
     retry_if: Option<Arc<dyn RetryAttemptIf>>,
     /// For adapters, which replay bodies whether or not they were asked to.
     replay_cap: usize,
@@ -37,14 +38,17 @@ pub(crate) struct Hooks {
 impl Hooks {
     /// Takes the key from `config`, if that has one.
     pub(crate) fn resolve(self, config: &RetryConfig) -> Result<Self, ConfigError> {
-        let key = config.key.as_ref().map_or(Ok(self.key), |key| key.key())?;
-        Ok(Self { key, ..self })
+        match &config.key {
+            Some(key) if self.keyed_in_code => Err(key.beside_code()),
+            Some(key) => Ok(Self { key: key.key()?, ..self }),
+            None => Ok(self),
+        }
     }
 }
 
 impl Default for Hooks {
     fn default() -> Self {
-        Self { key: Key::host(), retry_if: None, replay_cap: 1 << 20 }
+        Self { key: Key::host(), keyed_in_code: false, retry_if: None, replay_cap: 1 << 20 }
     }
 }
 

@@ -210,8 +210,8 @@ async fn each_host_or_key_has_a_budget_of_its_own() {
         RetryConfig { key: Some(KeyConfig::Header("tenant".into())), ..Default::default() };
     let cases = [
         (outbound(), [2, 1, 2, 2]),
-        (outbound().config(tenant.clone()), [2, 2, 1, 1]),
-        (outbound().config(tenant).key(Key::global()), [2, 1, 1, 1]),
+        (outbound().config(tenant), [2, 2, 1, 1]),
+        (outbound().key(Key::global()), [2, 1, 1, 1]),
     ];
     for (builder, expected) in cases {
         let (server, seen) = upstream(|_| reply(503, &[]));

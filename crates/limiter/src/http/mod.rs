@@ -109,9 +109,7 @@ fn one_key(
     entry: Entry,
 ) -> Result<Option<Key>, ConfigError> {
     let key = match (in_code, in_config) {
-        (Some(_), Some(config)) => {
-            return Err(ConfigError::new("key", config, "left out, as the code sets the key too"));
-        }
+        (Some(_), Some(config)) => return Err(config.beside_code()),
         (Some(key), None) => Some(key.clone()),
         (None, config) => config.map(KeyConfig::key).transpose()?,
     };

@@ -207,10 +207,10 @@ impl Limiter {
         ask: &Ask<'_>,
     ) -> Admission {
         match tally.hopeless {
-            Some(reason) => self.refuse(claim, reason, None, ask.host),
+            Some(reason) => self.refuse_by(tally.blocker, claim, reason, None, ask.host),
             None if tally.wait > patience => {
                 let wait = Duration::from_nanos(tally.wait);
-                self.refuse(claim, Reason::OverLimit, Some(wait), ask.host)
+                self.refuse_by(tally.blocker, claim, Reason::OverLimit, Some(wait), ask.host)
             }
             None if self.live.observe_only() => {
                 // It would have waited and then been charged, which later calls must feel.
@@ -229,13 +229,26 @@ impl Limiter {
         retry_after: Option<Duration>,
         host: Option<&str>,
     ) -> Admission {
+        self.refuse_by(0, claim, reason, retry_after, host)
+    }
+
+    /// As `refuse`, where it is known which limit refuses.
+    fn refuse_by(
+        &self,
+        limit: usize,
+        claim: &mut Claim,
+        reason: Reason,
+        retry_after: Option<Duration>,
+        host: Option<&str>,
+    ) -> Admission {
+        let limit = (limit > 0).then(|| self.limits[limit].name.as_str());
         let rejection = self.reporter.rejection(reason, retry_after);
         if self.live.observe_only() {
-            self.reporter.report(host, EventKind::WouldRefuse(&rejection));
+            self.reporter.report_on(limit, host, EventKind::WouldRefuse(&rejection));
             claim.exempt();
             return Admission::Go;
         }
-        self.reporter.report(host, EventKind::Refused(&rejection));
+        self.reporter.report_on(limit, host, EventKind::Refused(&rejection));
         Admission::Refused(rejection)
     }
 

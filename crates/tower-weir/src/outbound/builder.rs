@@ -11,6 +11,7 @@ use tower_weir_limiter::{LimiterBuilder, UnitCost};
 use tower_weir_rate_limit::RateLimitLayer;
 
 use super::attempt::LiveTimeout;
+use super::handle::within;
 use crate::{OutboundConfig, OutboundLayer};
 
 /// Sets up an [`OutboundLayer`]. Each part is set up by its own `outbound` builder.
@@ -153,8 +154,12 @@ impl<P, C, R> OutboundBuilder<P, C, R> {
         LiveTimeout::check(rest.attempt_timeout)?;
         let timeout = LiveTimeout::default();
         timeout.set(rest.attempt_timeout);
-        let limit = limit.map(LimiterBuilder::build_bare).transpose()?;
-        Ok(OutboundLayer { retry: retry.build()?, breaker: breaker.build()?, limit, timeout })
+        Ok(OutboundLayer {
+            retry: retry.build().map_err(within("retry"))?,
+            breaker: breaker.build().map_err(within("breaker"))?,
+            limit: limit.map(LimiterBuilder::build_bare).transpose().map_err(within("limit"))?,
+            timeout,
+        })
     }
 }
 

@@ -33,7 +33,7 @@ pub struct OutboundConfig {
     /// The limiter's settings. Leaving them out never removes a limit that the code has set.
     pub limit: Option<LimiterConfig>,
     /// How long one attempt may wait for the head of its response.
-    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub attempt_timeout: Option<Duration>,
 }
 
@@ -110,13 +110,18 @@ impl OutboundHandle {
         };
         // What a part accepts depends only on how it was built, so these verdicts cannot go stale.
         LiveTimeout::check(config.attempt_timeout)?;
-        self.retry.check(&config.retry)?;
-        limit.map_or(Ok(()), |(handle, limit)| handle.check(limit))?;
+        self.retry.check(&config.retry).map_err(within("retry"))?;
+        limit.map_or(Ok(()), |(handle, limit)| handle.check(limit)).map_err(within("limit"))?;
 
-        self.breaker.apply(&config.breaker)?;
+        self.breaker.apply(&config.breaker).map_err(within("breaker"))?;
         self.retry.apply(&config.retry)?;
         limit.map_or(Ok(()), |(handle, limit)| handle.apply(limit))?;
         self.timeout.set(config.attempt_timeout);
         Ok(())
     }
+}
+
+/// Says whose setting is wrong, as the parts have some of the same name.
+pub(super) fn within(part: &str) -> impl Fn(ConfigError) -> ConfigError {
+    move |error| error.within(part)
 }
