@@ -148,7 +148,7 @@ fn compare<A: Algorithm>(bench: &mut Bench, mut rules: [Rule; 2], steps: Vec<(La
     let mut model = Model { algorithm, rate: rules[0].rate, state: None };
     let (mut now, mut charged) = (TODAY, Vec::new());
     // Steps at one moment are repeated as one batch, under another name, with the same replies.
-    let (mut batch, mut replies) = (Vec::<(Job, u8)>::new(), Vec::new());
+    let (mut batch, mut replies) = (Vec::<(Job, u8)>::new(), Vec::<u8>::new());
 
     for (lapse, step) in steps {
         let rule = rules[0];
