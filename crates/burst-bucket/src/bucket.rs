@@ -94,7 +94,7 @@ impl Algorithm for Bucket {
         state.0 = { state.0 }.saturating_sub(self.tokens(cost.into()).min(not_yet_refilled));
     }
 
-    #[inline]
+    #[inline(always)]
     fn quota(&self, state: &FullAt, now: Nanos) -> Quota {
         let debt = self.debt(state, now);
         let used = div_ceil(debt, self.period).min(self.burst.into());

@@ -7,13 +7,16 @@ use siphasher::sip128::{Hasher128, SipHasher24};
 ///
 /// Tables and stores see only this, so a long key costs no more than a short one and a secret
 /// used as a key is never kept.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(Rust, packed(8))] // Futures carry keys, and would otherwise be padded for them.
-pub struct KeyId(u128);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct KeyId {
+    // Two words, not a `u128`, whose alignment would pad every future that carries a key.
+    low: u64,
+    high: u64,
+}
 
 impl KeyId {
     /// The key of all calls to an unkeyed layer, and of calls that lack their key.
-    pub const GLOBAL: Self = Self(u128::MAX);
+    pub const GLOBAL: Self = Self::from_bits(u128::MAX);
 
     /// The digest of `key`.
     #[inline]
@@ -26,13 +29,20 @@ impl KeyId {
     /// A key that is 128 bits already and no secret, such as an address.
     #[inline]
     pub const fn from_bits(bits: u128) -> Self {
-        Self(bits)
+        Self { low: bits as u64, high: (bits >> 64) as u64 }
     }
 
     /// The 128 bits, for a store to name its entry by.
     #[inline]
     pub const fn to_bits(self) -> u128 {
-        self.0
+        (self.high as u128) << 64 | self.low as u128
+    }
+}
+
+impl Hash for KeyId {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u128(self.to_bits());
     }
 }
 
@@ -53,7 +63,7 @@ impl KeyHasher {
     /// The digest of everything written so far.
     #[inline]
     pub fn id(&self) -> KeyId {
-        KeyId(self.0.finish128().as_u128())
+        KeyId::from_bits(self.0.finish128().as_u128())
     }
 }
 

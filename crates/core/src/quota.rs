@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 /// Where one key stands against one limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Quota {
     /// The most that a key may hold: a bucket's burst, or the count of a rate.

@@ -37,7 +37,7 @@ impl Clock {
     /// The current time.
     #[inline]
     pub fn now(&self) -> Nanos {
-        nanos(Instant::now().saturating_duration_since(self.origin))
+        Instant::now().saturating_duration_since(self.origin).as_nanos() as Nanos
     }
 
     /// The deadline to give a timer that should fire at `moment`.

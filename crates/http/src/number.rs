@@ -27,7 +27,7 @@ static DIGITS: &str = {
 };
 
 /// `n` in decimal.
-#[inline]
+#[inline(always)]
 pub(crate) fn value(n: u64) -> HeaderValue {
     if n >= COUNT as u64 {
         return n.into();

@@ -102,7 +102,7 @@ impl QuotaHeaders {
 fn write_three(headers: &mut HeaderMap, names: [HeaderName; 3], quota: &Quota) -> bool {
     let [limit, remaining, reset] = names;
     // Hashing a name is most of the cost, so this writes first and undoes that if it must.
-    if let Some(stated) = headers.insert(&remaining, number::value(quota.remaining.into()))
+    if let Some(stated) = headers.insert(remaining.clone(), number::value(quota.remaining.into()))
         && !replaces(
             headers,
             quota,

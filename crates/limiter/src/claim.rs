@@ -2,10 +2,22 @@
 
 use std::cell::RefCell;
 
-use tower_weir_core::KeyId;
+use tower_weir_core::{KeyId, Quota};
 
 use crate::algorithm::Stamp;
 use crate::tally::Standing;
+
+/// Whose quota a call draws on.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    /// The layer's own key, which is `GLOBAL` if it has none.
+    pub(crate) key: KeyId,
+    pub(crate) tier: u8,
+}
+
+impl Caller {
+    pub(crate) const ANYONE: Self = Self { key: KeyId::GLOBAL, tier: 0 };
+}
 
 /// One call's keys and cost. Once it is admitted, also the receipt for a refund.
 ///
@@ -29,6 +41,7 @@ pub(crate) struct Part {
 
 /// What the call's mode needs when the response comes.
 #[derive(Clone, Copy, Debug)]
+#[repr(u64)] // A tag hidden inside a `Duration` splits every copy, which stalls the CPU.
 enum Note {
     None,
     Standing(Standing),
@@ -37,10 +50,27 @@ enum Note {
 }
 
 impl Claim {
+    /// A claim on the layer's own limit. Each further limit needs [`add_key`](Self::add_key).
     #[inline]
-    pub(crate) fn new(cost: u32) -> Self {
-        let own = Part { key: KeyId::GLOBAL, stamp: 0 };
-        Self { cost, tier: 0, parts: 0, own, note: Note::None, further: Further(None) }
+    pub(crate) fn new(Caller { key, tier }: Caller, cost: u32) -> Self {
+        let own = Part { key, stamp: 0 };
+        Self { cost, tier, parts: 1, own, note: Note::None, further: Further(None) }
+    }
+
+    /// The claim of a call that goes uncharged.
+    pub(crate) fn none() -> Self {
+        Self { parts: 0, ..Self::new(Caller::ANYONE, 0) }
+    }
+
+    /// The claim of a call that the only limit has answered.
+    #[inline(always)]
+    pub(crate) fn taken(caller: Caller, cost: u32, stamp: Stamp, quota: Option<&Quota>) -> Self {
+        let note = quota.map_or(Note::None, |&quota| Note::Standing(Standing { quota, limit: 0 }));
+        Self { own: Part { key: caller.key, stamp }, note, ..Self::new(caller, cost) }
+    }
+
+    pub(crate) fn caller(&self) -> Caller {
+        Caller { key: self.own.key, tier: self.tier }
     }
 
     pub(crate) fn costing(&self, cost: u32) -> Self {
@@ -50,10 +80,7 @@ impl Claim {
     /// Gives the next limit's key.
     #[inline]
     pub(crate) fn add_key(&mut self, key: KeyId) {
-        match self.parts {
-            0 => self.own.key = key,
-            _ => self.further.make().parts.push(Part { key, stamp: 0 }),
-        }
+        self.further.make().parts.push(Part { key, stamp: 0 });
         self.parts += 1;
     }
 
@@ -94,6 +121,10 @@ impl Claim {
     #[inline]
     pub(crate) fn standing(&mut self) -> Option<&mut Standing> {
         if let Note::Standing(standing) = &mut self.note { Some(standing) } else { None }
+    }
+
+    pub(crate) fn quota(&self) -> Option<&Quota> {
+        if let Note::Standing(standing) = &self.note { Some(&standing.quota) } else { None }
     }
 
     #[inline]

@@ -110,10 +110,10 @@ impl<S: Service<Req> + Clone, Req> Waiting<S, Req> {
         let host = self.request.as_ref().and_then(M::host);
         let exit = ready!(self.waiter.poll(cx, &mut self.door, host));
         let mut request = self.request.take().expect("polled after completion");
-        let mut claim = std::mem::replace(&mut self.waiter.claim, Claim::new(0));
+        let claim = std::mem::replace(&mut self.waiter.claim, Claim::none());
         Poll::Ready(match exit {
             Exit::Admitted => {
-                M::admitted(limiter, &mut request, &mut claim);
+                M::admitted(limiter, &mut request, claim.quota());
                 Ok(State::Called { future: self.door.service.call(request), claim })
             }
             Exit::Refused(rejection) => Ok(State::refused::<M>(&rejection, &request, claim)),
@@ -130,7 +130,7 @@ where
 {
     type Output = Result<S::Response, R::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.as_mut().project();
         let StateProjection::Called { future, claim } = this.state.project() else {

@@ -6,8 +6,7 @@ use tower_weir_core::time::Nanos;
 use tower_weir_core::{ConfigError, KeyId, Quota, Rate, Reason};
 
 use crate::algorithm::{Algorithm, Rule, Shape, Stamp};
-use crate::claim::Claim;
-use crate::tally::{Ask, Standing, Tally};
+use crate::tally::{Ask, Tally};
 
 /// One call's share of an [`Ask`] at one limit.
 #[derive(Clone, Copy)]
@@ -20,6 +19,9 @@ pub(crate) struct Share {
 
 /// Asks the limits after this one.
 pub(crate) type Rest<'a> = Option<&'a mut dyn FnMut(&mut Tally)>;
+
+/// A wait whose reason only [`Meter::decide`] can give.
+pub(crate) const HOPELESS: Nanos = Nanos::MAX;
 
 /// A change to a key's usage that needs no decision.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,8 +39,9 @@ pub(crate) trait Meter: Send + Sync {
     fn decide(&self, share: &Share, ask: &Ask<'_>, tally: &mut Tally, rest: Rest<'_>) -> Stamp;
 
     /// The usual case of [`decide`](Self::decide): a newcomer to the only limit, with nobody ahead.
-    /// Returns the wait, or `None` where only `decide` can say why no wait would help.
-    fn take(&self, claim: &mut Claim, now: Nanos, want_quota: bool) -> Option<Nanos>;
+    ///
+    /// Returns the wait and the stamp, in registers. The wait is [`HOPELESS`] where none would help.
+    fn take(&self, key: KeyId, cost: u32, now: Nanos, quota: Option<&mut Quota>) -> (Nanos, Stamp);
 
     fn amend(&self, how: Amendment, key: KeyId, now: Nanos, cost: u32, stamp: Stamp) -> Stamp;
 
@@ -208,23 +211,24 @@ impl<A: Algorithm> Meter for Usage<A> {
         })
     }
 
-    fn take(&self, claim: &mut Claim, now: Nanos, want_quota: bool) -> Option<Nanos> {
-        let cost = claim.cost;
-        self.update(
-            claim.key(0),
+    fn take(&self, key: KeyId, cost: u32, now: Nanos, quota: Option<&mut Quota>) -> (Nanos, Stamp) {
+        let taken = self.update(
+            key,
             now,
             #[inline(always)]
-            |Terms { algorithm, capacity }, state, now| {
-                let wait = (cost <= *capacity).then(|| algorithm.wait(state, now, 0, cost))?;
-                if wait == 0 {
-                    claim.part(0).stamp = algorithm.charge(state, now, cost, false);
+            move |Terms { algorithm, capacity }, state, now| {
+                if cost > *capacity {
+                    return (HOPELESS, 0);
                 }
-                claim.set_standing(
-                    want_quota.then(|| Standing { quota: algorithm.quota(state, now), limit: 0 }),
-                );
-                Some(wait)
+                let wait = algorithm.wait(state, now, 0, cost);
+                let stamp = if wait == 0 { algorithm.charge(state, now, cost, false) } else { 0 };
+                if let Some(quota) = quota {
+                    *quota = algorithm.quota(state, now);
+                }
+                (wait, stamp)
             },
-        )?
+        );
+        taken.unwrap_or((HOPELESS, 0))
     }
 
     fn amend(&self, how: Amendment, key: KeyId, now: Nanos, cost: u32, stamp: Stamp) -> Stamp {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::hash::Hash;
 
 use tower_weir_core::answer::RefusesWithError;
-use tower_weir_core::{Backpressure, KeyId, Plain, Reason, Rejection};
+use tower_weir_core::{Backpressure, KeyId, Plain, Quota, Reason, Rejection};
 
-use crate::claim::Claim;
+use crate::claim::{Caller, Claim};
 use crate::limiter::Limiter;
 
 /// Says what a request costs. Closures implement it; so may your structs.
@@ -113,8 +113,17 @@ impl<K> Queues for Keyed<K> {}
     note = "`inbound` and `outbound` need `http::Request` and `http::Response`; `builder` takes any"
 )]
 pub trait Serves<Req, Res> {
-    /// Adds the request's keys and tier to its claim, or none if it is exempt.
-    fn identify(&self, limiter: &Limiter, request: &Req, claim: &mut Claim) -> Result<(), Reason>;
+    /// Whether answers may state the caller's quota.
+    const STATES_QUOTA: bool = false;
+
+    /// Whose request it is, or `None` if it is exempt.
+    fn identify(&self, limiter: &Limiter, request: &Req) -> Result<Option<Caller>, Reason>;
+
+    /// Adds the keys of the further limits.
+    fn aim(limiter: &Limiter, _: &Req, claim: &mut Claim) -> Result<(), Reason> {
+        limiter.aim(claim);
+        Ok(())
+    }
 
     /// The upstream's name, for events.
     fn host(_: &Req) -> Option<&str> {
@@ -126,7 +135,7 @@ pub trait Serves<Req, Res> {
         false
     }
 
-    fn admitted(_: &Limiter, _: &mut Req, _: &mut Claim) {}
+    fn admitted(_: &Limiter, _: &mut Req, _: Option<&Quota>) {}
 
     fn answered(_: &Limiter, _: &mut Res, _: &mut Claim) {}
 
@@ -135,16 +144,14 @@ pub trait Serves<Req, Res> {
 
 impl<Req, Res> Serves<Req, Res> for Plain {
     #[inline]
-    fn identify(&self, limiter: &Limiter, _: &Req, claim: &mut Claim) -> Result<(), Reason> {
-        limiter.aim(claim, KeyId::GLOBAL);
-        Ok(())
+    fn identify(&self, _: &Limiter, _: &Req) -> Result<Option<Caller>, Reason> {
+        Ok(Some(Caller::ANYONE))
     }
 }
 
 impl<K: KeyOf<Req>, Req, Res> Serves<Req, Res> for Keyed<K> {
     #[inline]
-    fn identify(&self, limiter: &Limiter, request: &Req, claim: &mut Claim) -> Result<(), Reason> {
-        limiter.aim(claim, self.0.key_of(request));
-        Ok(())
+    fn identify(&self, _: &Limiter, request: &Req) -> Result<Option<Caller>, Reason> {
+        Ok(Some(Caller { key: self.0.key_of(request), tier: 0 }))
     }
 }

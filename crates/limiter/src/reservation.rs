@@ -9,10 +9,10 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use tower_weir_core::line_signal;
 use tower_weir_core::report::Gauge;
 use tower_weir_core::sync::MutexGuard;
 use tower_weir_core::time::Nanos;
-use tower_weir_core::{KeyId, line_signal};
 
 use crate::claim::Claim;
 use crate::limiter::Limiter;
@@ -38,9 +38,7 @@ impl Reservation {
     }
 
     fn claim(&self) -> Claim {
-        let mut claim = Claim::new(1);
-        self.limiter.aim(&mut claim, KeyId::GLOBAL);
-        claim
+        self.limiter.claim(1)
     }
 
     pub(crate) fn poll_hold(&mut self, cx: &mut Context<'_>) -> Poll<()> {

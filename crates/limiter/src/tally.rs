@@ -3,6 +3,8 @@
 use tower_weir_core::time::Nanos;
 use tower_weir_core::{Quota, Reason};
 
+use crate::algorithm::Stamp;
+
 /// The calls that stand before another in a line.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Ahead {
@@ -71,4 +73,13 @@ impl Tally {
 pub(crate) struct Standing {
     pub(crate) quota: Quota,
     pub(crate) limit: u8,
+}
+
+/// The answer of a limiter's only limit to a call with nobody ahead.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Taken {
+    pub(crate) now: Nanos,
+    /// Zero if the call was charged.
+    pub(crate) wait: Nanos,
+    pub(crate) stamp: Stamp,
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use http::HeaderMap;
 use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 /// Bounds the search for a forwarding header, which is only there to give advice.
 const MAX_FIELDS: usize = 64;
@@ -31,13 +32,17 @@ impl Advice {
 
     #[inline]
     pub(super) fn check_for_proxy(&self, headers: &HeaderMap) {
+        if LevelFilter::current() >= Level::WARN && !self.untrusted_proxy.load(Relaxed) {
+            self.look_for_proxy(headers);
+        }
+    }
+
+    fn look_for_proxy(&self, headers: &HeaderMap) {
         // Comparing names is cheaper than hashing three of them.
         let forwarding =
             |name: &&str| matches!(*name, "x-forwarded-for" | "forwarded" | "x-real-ip");
-        if tracing::level_filters::LevelFilter::current() >= Level::WARN
-            && !self.untrusted_proxy.load(Relaxed)
-            && let Some(header) =
-                headers.keys().take(MAX_FIELDS).map(|name| name.as_str()).find(forwarding)
+        if let Some(header) =
+            headers.keys().take(MAX_FIELDS).map(|name| name.as_str()).find(forwarding)
             && first(&self.untrusted_proxy)
         {
             tracing::warn!(

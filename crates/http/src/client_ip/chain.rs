@@ -3,12 +3,12 @@
 //! Whatever a client wrote is further left, and is not even looked at until those are done, so it
 //! can neither spoil them nor add work.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName};
 
-use super::networks::canonical;
+use super::address::Address;
 use crate::fields;
 
 /// The most entries that are read.
@@ -18,10 +18,11 @@ pub(super) const MAX_HOPS: usize = 32;
 const MAX_ENTRY: usize = 1024;
 
 /// The address in each entry, nearest proxy first, or `None` for an entry that has none.
+#[inline]
 pub(super) fn entries<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
-) -> impl Iterator<Item = Option<IpAddr>> + use<'a> {
+) -> impl Iterator<Item = Option<Address>> + use<'a> {
     let forwarded = name == FORWARDED;
     let mut lines = headers.get_all(name).into_iter();
     let mut rest = None;
@@ -39,7 +40,7 @@ pub(super) fn entries<'a>(
         rest = start.checked_sub(1).map(|comma| &line[..comma]);
         let entry = str::from_utf8(line[start..].trim_ascii()).ok();
         let node = if forwarded { entry.and_then(for_parameter) } else { entry };
-        Some(node.and_then(address).map(canonical))
+        Some(node.and_then(address))
     })
 }
 
@@ -63,18 +64,20 @@ fn for_parameter(element: &str) -> Option<&str> {
 }
 
 /// Reads an address with or without brackets, a zone and a port.
-fn address(node: &str) -> Option<IpAddr> {
-    if let Ok(ip) = node.parse() {
-        return Some(ip);
-    }
+#[inline]
+fn address(node: &str) -> Option<Address> {
     let without_port = || node.rsplit_once(':').filter(|(_, port)| is_port(port)).map(|(ip, _)| ip);
     host(node).or_else(|| host(without_port()?))
 }
 
-fn host(text: &str) -> Option<IpAddr> {
+#[inline]
+fn host(text: &str) -> Option<Address> {
+    if let Ok(v4) = text.parse::<Ipv4Addr>() {
+        return Some(v4.into());
+    }
     let v6 = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
     let v6 = v6.split_once('%').map_or(v6, |(address, _zone)| address);
-    text.parse().or_else(|_| v6.parse::<Ipv6Addr>().map(IpAddr::V6)).ok()
+    v6.parse::<Ipv6Addr>().ok().map(Address::from)
 }
 
 /// A number, or RFC 7239's obfuscated stand-in for one.

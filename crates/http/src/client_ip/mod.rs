@@ -1,5 +1,6 @@
 //! Who the client is.
 
+mod address;
 #[cfg(feature = "tracing")]
 mod advice;
 mod chain;
@@ -12,8 +13,9 @@ use http::HeaderName;
 use http::header::FORWARDED;
 use tower_weir_core::{ConfigError, KeyId};
 
+use self::address::Address;
 use self::chain::MAX_HOPS;
-use self::networks::{Networks, canonical};
+use self::networks::Networks;
 use crate::RequestHead;
 use crate::key::header_name;
 
@@ -50,9 +52,17 @@ enum Trust {
 
 /// The outcome of reading a request.
 enum Found {
-    Client(IpAddr),
+    Client(Address),
     /// The client's entry is missing or unreadable, and this is the last proxy before it.
-    Proxy(IpAddr),
+    Proxy(Address),
+}
+
+impl Found {
+    #[inline]
+    fn address(self) -> Address {
+        let (Self::Client(address) | Self::Proxy(address)) = self;
+        address
+    }
 }
 
 impl ClientIp {
@@ -75,8 +85,7 @@ impl ClientIp {
     ///
     /// An unreadable entry, or a chain of over 32, gives the last trusted address before it.
     pub fn behind(cidrs: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ConfigError> {
-        let proxies = Networks::parse("trusted_proxies", cidrs)?;
-        let list = proxies.as_slice();
+        let list = &networks::merge("trusted_proxies", cidrs)?;
         ConfigError::ensure(!list.is_empty(), "trusted_proxies", list, "at least one network")?;
         ConfigError::ensure(
             list.iter().all(|network| network.prefix_len() > 0),
@@ -84,7 +93,7 @@ impl ClientIp {
             list,
             "less than every address, or clients choose their own; for unknown proxies use `hops`",
         )?;
-        Ok(Self { trust: Trust::Proxies(proxies), ..Self::peer() })
+        Ok(Self { trust: Trust::Proxies(Networks::new(list)), ..Self::peer() })
     }
 
     /// The entry of `X-Forwarded-For` that the outermost of `hops` proxies added, from 1 to 32.
@@ -121,26 +130,23 @@ impl ClientIp {
         &self,
         cidrs: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<AllowList, ConfigError> {
-        Ok(AllowList { client: self.clone(), networks: Networks::parse("within", cidrs)? })
+        let networks = Networks::new(&networks::merge("within", cidrs)?);
+        Ok(AllowList { client: self.clone(), networks })
     }
 
     /// The whole address that the request is charged to, if there is one.
     #[inline]
     pub fn address(&self, head: &RequestHead<'_>) -> Option<IpAddr> {
-        self.find(head).map(|(Found::Client(ip) | Found::Proxy(ip))| ip)
+        self.find(head).map(|found| found.address().ip())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn id(&self, head: &RequestHead<'_>) -> Option<KeyId> {
-        self.address(head).map(|ip| self.id_of(ip))
+        Some(KeyId::from_bits(self.find(head)?.address().subscriber(self.ipv6_prefix)))
     }
 
-    #[inline]
     pub(crate) fn id_of(&self, ip: IpAddr) -> KeyId {
-        KeyId::from_bits(match canonical(ip) {
-            IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
-            IpAddr::V6(v6) => v6.to_bits() & (u128::MAX << (128 - self.ipv6_prefix)),
-        })
+        KeyId::from_bits(Address::from(ip).subscriber(self.ipv6_prefix))
     }
 
     pub(crate) fn report_no_peer(&self) {
@@ -148,7 +154,7 @@ impl ClientIp {
         self.advice.no_peer();
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, head: &RequestHead<'_>) -> Option<Found> {
         match &self.trust {
             Trust::Nobody => {

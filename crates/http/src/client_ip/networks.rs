@@ -1,59 +1,62 @@
-//! Addresses in one spelling, and sets of them.
+//! Sets of addresses.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 use tower_weir_core::ConfigError;
 
-/// The top 96 bits of IPv6 addresses that stand for the IPv4 address in their last 32.
-const MAPPED: u128 = 0xffff;
-const NAT64: u128 = 0x64_ff9b << 64;
+use super::address::Address;
 
-/// Unwraps IPv4-mapped and NAT64 addresses, which would otherwise all share one IPv6 prefix.
-#[inline]
-pub(super) fn canonical(ip: IpAddr) -> IpAddr {
-    match ip {
-        IpAddr::V6(v6) if matches!(v6.to_bits() >> 32, MAPPED | NAT64) => {
-            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
-        }
-        _ => ip,
-    }
+/// Networks, merged and sorted so that a long list is searched quickly.
+///
+/// The families are apart, so that no IPv6 network, however wide, holds an IPv4 client.
+#[derive(Clone, Debug)]
+pub(super) struct Networks {
+    ipv4: Arc<[Span]>,
+    ipv6: Arc<[Span]>,
 }
 
-/// Networks of canonical addresses, merged and sorted so that a long list is searched quickly.
-#[derive(Clone, Debug)]
-pub(super) struct Networks(Arc<[IpNet]>);
+/// A network's first and last address.
+type Span = (Address, Address);
 
 impl Networks {
-    pub(super) fn parse(
-        setting: &'static str,
-        cidrs: impl IntoIterator<Item: AsRef<str>>,
-    ) -> Result<Self, ConfigError> {
-        let parse = |text: &str| {
-            let allowed = "a network or an address, such as `10.0.0.0/8` or `2001:db8::1`";
-            network(text.trim()).ok_or_else(|| ConfigError::new(setting, text, allowed))
+    pub(super) fn new(merged: &[IpNet]) -> Self {
+        let family = |ipv4: bool| {
+            let networks = merged.iter().filter(|network| network.addr().is_ipv4() == ipv4);
+            let span =
+                |net: &IpNet| (Address::literal(net.addr()), Address::literal(net.broadcast()));
+            networks.map(span).collect()
         };
-        let networks: Result<Vec<_>, _> = cidrs.into_iter().map(|c| parse(c.as_ref())).collect();
-        let mut networks = IpNet::aggregate(&networks?);
-        networks.sort_unstable();
-        Ok(Self(networks.into()))
+        Self { ipv4: family(true), ipv6: family(false) }
     }
 
     #[inline]
-    pub(super) fn contains(&self, ip: IpAddr) -> bool {
-        let before = self.0.partition_point(|network| network.addr() <= ip);
-        self.0[..before].last().is_some_and(|network| network.contains(&ip))
+    pub(super) fn contains(&self, address: Address) -> bool {
+        let spans = if address.is_ipv4() { &self.ipv4 } else { &self.ipv6 };
+        let before = spans.partition_point(|&(first, _)| first <= address);
+        spans[..before].last().is_some_and(|&(_, last)| address <= last)
     }
+}
 
-    pub(super) fn as_slice(&self) -> &[IpNet] {
-        &self.0
-    }
+/// Reads `cidrs`, and merges and sorts them.
+pub(super) fn merge(
+    setting: &'static str,
+    cidrs: impl IntoIterator<Item: AsRef<str>>,
+) -> Result<Vec<IpNet>, ConfigError> {
+    let parse = |text: &str| {
+        let allowed = "a network or an address, such as `10.0.0.0/8` or `2001:db8::1`";
+        network(text.trim()).ok_or_else(|| ConfigError::new(setting, text, allowed))
+    };
+    let networks: Result<Vec<_>, _> = cidrs.into_iter().map(|c| parse(c.as_ref())).collect();
+    let mut networks = IpNet::aggregate(&networks?);
+    networks.sort_unstable();
+    Ok(networks)
 }
 
 fn network(text: &str) -> Option<IpNet> {
     let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok()?.trunc();
-    match (network, canonical(network.addr())) {
+    match (network, Address::from(network.addr()).ip()) {
         (IpNet::V6(_), v4 @ IpAddr::V4(_)) if network.prefix_len() >= 96 => {
             IpNet::new(v4, network.prefix_len() - 96).ok()
         }

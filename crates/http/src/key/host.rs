@@ -10,7 +10,8 @@ use tower_weir_core::KeyId;
 #[inline]
 pub fn host_label(uri: &Uri) -> Option<&str> {
     let authority = uri.authority()?.as_str();
-    Some(authority.rsplit_once('@').map_or(authority, |(_, host)| host))
+    let after_user = authority.bytes().rposition(|byte| byte == b'@').map_or(0, |at| at + 1);
+    authority.get(after_user..)
 }
 
 /// Remembers the first host, so that a client of one host compares it instead of hashing it.

@@ -143,15 +143,16 @@ impl Key {
     ///
     /// A missing peer address is a fault of the server, not of the request. It gives
     /// [`Reason::NoPeerAddress`], and the first time an error in the log that says what to add.
-    #[inline]
+    #[inline(always)]
     pub fn id(&self, head: &RequestHead<'_>) -> Result<KeyId, Reason> {
-        self.find(head).or_else(|missing| match missing {
-            Missing::Value => Ok(KeyId::GLOBAL),
-            Missing::Peer(client) => {
+        match self.find(head) {
+            Ok(id) => Ok(id),
+            Err(Missing::Value) => Ok(KeyId::GLOBAL),
+            Err(Missing::Peer(client)) => {
                 client.report_no_peer();
                 Err(Reason::NoPeerAddress)
             }
-        })
+        }
     }
 
     /// The id of the client at `ip`.
@@ -197,7 +198,7 @@ impl Key {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, head: &RequestHead<'_>) -> Result<KeyId, Missing<'_>> {
         match &self.0 {
             Kind::Global => Ok(KeyId::GLOBAL),

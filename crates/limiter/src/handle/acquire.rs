@@ -7,13 +7,31 @@ use std::task::{Context, Poll, ready};
 
 use tower_weir_core::{Reason, Rejection};
 
-use crate::claim::Claim;
+use crate::claim::{Caller, Claim};
 use crate::limiter::{Admission, Limiter};
+use crate::tally::Taken;
 use crate::waiter::{Exit, NoDoor, Waiter};
 
-#[inline]
-pub(super) fn at_once(limiter: &Limiter, claim: &mut Claim) -> Result<(), Rejection> {
-    let mut admission = limiter.admit(claim, 0, None);
+/// `claim` is that of `caller`, for when the usual case does not apply.
+#[inline(always)]
+pub(super) fn at_once(
+    limiter: &Limiter,
+    caller: Caller,
+    cost: u32,
+    claim: impl FnOnce() -> Claim,
+) -> Result<(), Rejection> {
+    match limiter.take(caller, cost, None) {
+        Some(Taken { wait: 0, .. }) => Ok(()),
+        taken => at_once_otherwise(limiter, &mut claim(), taken),
+    }
+}
+
+fn at_once_otherwise(
+    limiter: &Limiter,
+    claim: &mut Claim,
+    taken: Option<Taken>,
+) -> Result<(), Rejection> {
+    let mut admission = limiter.admit(claim, taken, 0, None);
     if let Admission::Later(_) = admission {
         // Either a store must be asked, or the permits are there and others came first.
         let shared = limiter.remote.is_some();
@@ -45,7 +63,8 @@ impl Future for Acquire {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some((limiter, mut claim)) = self.unasked.take() {
             let patience = limiter.live.max_wait();
-            self.waiter = match limiter.admit(&mut claim, patience, None) {
+            let taken = limiter.take(claim.caller(), claim.cost, None);
+            self.waiter = match limiter.admit(&mut claim, taken, patience, None) {
                 Admission::Go => return Poll::Ready(Ok(())),
                 Admission::Refused(rejection) => return Poll::Ready(Err(rejection)),
                 Admission::Later(since) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tower_weir_core::{KeyId, Quota, Rejection};
 
 use super::acquire::{self, Acquire};
-use crate::claim::Claim;
+use crate::claim::{Caller, Claim};
 use crate::limiter::{Limiter, Scope};
 use crate::store::StoreError;
 
@@ -98,8 +98,8 @@ pub struct KeyHandle {
 
 impl KeyHandle {
     pub(super) fn new(limiter: Arc<Limiter>, name: &KeyName<'_>) -> Self {
-        let mut claim = Claim::new(0);
-        (0..limiter.limits.len()).for_each(|limit| claim.add_key(name.id(&limiter, limit)));
+        let mut claim = Claim::new(Caller { key: name.id(&limiter, 0), tier: 0 }, 0);
+        (1..limiter.limits.len()).for_each(|limit| claim.add_key(name.id(&limiter, limit)));
         Self { limiter, claim }
     }
 
@@ -112,7 +112,9 @@ impl KeyHandle {
 
     /// [`LimiterHandle::try_acquire`](super::LimiterHandle::try_acquire), for this key.
     pub fn try_acquire(&self, permits: u32) -> Result<(), Rejection> {
-        acquire::at_once(&self.limiter, &mut self.claim.costing(permits))
+        acquire::at_once(&self.limiter, self.claim.caller(), permits, || {
+            self.claim.costing(permits)
+        })
     }
 
     /// [`LimiterHandle::acquire`](super::LimiterHandle::acquire), for this key.

@@ -6,13 +6,13 @@ mod snapshot;
 
 use std::sync::Arc;
 
-use tower_weir_core::{ConfigError, KeyId, Rate, Rejection};
+use tower_weir_core::{ConfigError, Rate, Rejection};
 
 pub use self::acquire::Acquire;
 pub use self::key::{KeyHandle, KeyName};
 pub use self::snapshot::{HostSnapshot, LimitSnapshot, LimiterSnapshot};
 use crate::LimiterConfig;
-use crate::claim::Claim;
+use crate::claim::Caller;
 use crate::limiter::Limiter;
 
 /// Inspects and changes a running limiter, and takes permits from it without a service.
@@ -27,19 +27,19 @@ impl LimiterHandle {
     /// [`acquire`](Self::acquire) with a `max_wait` of zero there.
     #[inline]
     pub fn try_acquire(&self, permits: u32) -> Result<(), Rejection> {
-        acquire::at_once(&self.0, &mut self.claim(permits))
+        acquire::at_once(&self.0, Caller::ANYONE, permits, || self.0.claim(permits))
     }
 
     /// Waits in line for `permits`, for up to `max_wait`.
     pub fn acquire(&self, permits: u32) -> Acquire {
-        Acquire::new(self.0.clone(), self.claim(permits))
+        Acquire::new(self.0.clone(), self.0.claim(permits))
     }
 
     /// One key's quota, to inspect, reset or take permits from.
     ///
     /// Name it by its text (a header's value, an address, `https://api.example`), by an `IpAddr`,
-    /// by the texts of a combination's parts, or by [`KeyId::of`] any other value. The quota of a
-    /// limiter without keys goes by any name, such as [`KeyId::GLOBAL`].
+    /// by the texts of a combination's parts, or by [`KeyId::of`](crate::KeyId::of) any other value. The quota of a
+    /// limiter without keys goes by any name, such as [`KeyId::GLOBAL`](crate::KeyId::GLOBAL).
     pub fn key<'a>(&self, name: impl Into<KeyName<'a>>) -> KeyHandle {
         KeyHandle::new(self.0.clone(), &name.into())
     }
@@ -75,12 +75,5 @@ impl LimiterHandle {
     /// The state of this process's limiter. It visits every key, so keep it off the request path.
     pub fn snapshot(&self) -> LimiterSnapshot {
         LimiterSnapshot::of(&self.0)
-    }
-
-    #[inline]
-    fn claim(&self, permits: u32) -> Claim {
-        let mut claim = Claim::new(permits);
-        self.0.aim(&mut claim, KeyId::GLOBAL);
-        claim
     }
 }

@@ -5,7 +5,7 @@ use tower_weir_core::{Quota, Reason, Rejection};
 use tower_weir_http::{Inbound, ResponseHead, grpc, refusal};
 
 use super::HttpMode;
-use crate::claim::Claim;
+use crate::claim::{Caller, Claim};
 use crate::limiter::Limiter;
 use crate::mode::{Entry, Mode, Queues, Serves};
 
@@ -17,14 +17,15 @@ impl Queues for Inbound {}
 impl HttpMode for Inbound {}
 
 impl<In, Out> Serves<Request<In>, Response<Out>> for Inbound {
-    #[inline]
-    fn identify(
-        &self,
-        limiter: &Limiter,
-        request: &Request<In>,
-        claim: &mut Claim,
-    ) -> Result<(), Reason> {
-        limiter.identify(&request.into(), claim)
+    const STATES_QUOTA: bool = true;
+
+    #[inline(always)]
+    fn identify(&self, limiter: &Limiter, request: &Request<In>) -> Result<Option<Caller>, Reason> {
+        limiter.identify(&request.into())
+    }
+
+    fn aim(limiter: &Limiter, request: &Request<In>, claim: &mut Claim) -> Result<(), Reason> {
+        limiter.aim_by(&request.into(), claim)
     }
 
     #[inline]
@@ -33,15 +34,12 @@ impl<In, Out> Serves<Request<In>, Response<Out>> for Inbound {
     }
 
     #[inline]
-    fn admitted(limiter: &Limiter, request: &mut Request<In>, claim: &mut Claim) {
+    fn admitted(limiter: &Limiter, request: &mut Request<In>, quota: Option<&Quota>) {
         if limiter.http.hooks.expose_quota
-            && let Some(standing) = claim.standing()
-            && request
-                .extensions()
-                .get::<Quota>()
-                .is_none_or(|outer| standing.quota.is_tighter_than(outer))
+            && let Some(quota) = quota
+            && request.extensions().get().is_none_or(|outer| quota.is_tighter_than(outer))
         {
-            request.extensions_mut().insert(standing.quota);
+            request.extensions_mut().insert(*quota);
         }
     }
 

@@ -12,7 +12,7 @@ use tower_weir_http::{ClientIp, Key, KeyConfig, QuotaHeaders, RequestHead, Respo
 
 pub use self::builder::Used;
 use crate::LimitConfig;
-use crate::claim::Claim;
+use crate::claim::{Caller, Claim};
 use crate::limit::LimitHooks;
 use crate::limiter::{Blueprint, Limiter, Scope};
 use crate::mode::{Entry, Queues};
@@ -119,20 +119,22 @@ fn one_key(
 }
 
 impl Limiter {
-    #[inline]
-    fn identify(&self, request: &RequestHead<'_>, claim: &mut Claim) -> Result<(), Reason> {
+    #[inline(always)]
+    fn identify(&self, request: &RequestHead<'_>) -> Result<Option<Caller>, Reason> {
         let Policy { key, hooks, .. } = &self.http;
         if hooks.exempt.iter().any(|exempt| exempt(request)) {
-            return Ok(());
+            return Ok(None);
         }
-        if let Some(name) = hooks.tier_by.as_ref().and_then(|tier_by| tier_by(request)) {
-            claim.tier = self.tier_index(name);
-        }
-        let key = key.id(request)?;
-        claim.add_key(key);
+        let tier = hooks.tier_by.as_ref().and_then(|tier_by| tier_by(request));
+        let tier = tier.map_or(0, |name| self.tier_index(name));
+        Ok(Some(Caller { key: key.id(request)?, tier }))
+    }
+
+    /// [`aim`](Self::aim), where a further limit may find a key of its own in the request.
+    fn aim_by(&self, request: &RequestHead<'_>, claim: &mut Claim) -> Result<(), Reason> {
         for limit in &self.limits[1..] {
             claim.add_key(match &limit.scope {
-                Scope::Layer => key,
+                Scope::Layer => claim.key(0),
                 Scope::Global => KeyId::GLOBAL,
                 Scope::Own(own) => own.id(request)?,
             });

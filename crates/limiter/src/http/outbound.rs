@@ -9,7 +9,7 @@ use tower_weir_http::hints::Hints;
 use tower_weir_http::{Outbound, Paced, ResponseHead, host_label};
 
 use super::HttpMode;
-use crate::claim::Claim;
+use crate::claim::{Caller, Claim};
 use crate::limiter::Limiter;
 use crate::mode::{Entry, Mode, Queues, Serves};
 use crate::pace::{Feedback, Lesson};
@@ -22,14 +22,13 @@ impl Queues for Outbound {}
 impl HttpMode for Outbound {}
 
 impl<In, Out> Serves<Request<In>, Response<Out>> for Outbound {
-    #[inline]
-    fn identify(
-        &self,
-        limiter: &Limiter,
-        request: &Request<In>,
-        claim: &mut Claim,
-    ) -> Result<(), Reason> {
-        limiter.identify(&request.into(), claim)
+    #[inline(always)]
+    fn identify(&self, limiter: &Limiter, request: &Request<In>) -> Result<Option<Caller>, Reason> {
+        limiter.identify(&request.into())
+    }
+
+    fn aim(limiter: &Limiter, request: &Request<In>, claim: &mut Claim) -> Result<(), Reason> {
+        limiter.aim_by(&request.into(), claim)
     }
 
     #[inline]

@@ -1,19 +1,20 @@
 //! The state behind a layer, and the decisions on it that need no waiting.
 
+mod admit;
 mod assemble;
 mod queue;
 mod reconfigure;
 mod settle;
 
 use std::fmt;
-use std::time::Duration;
 
+use tower_weir_core::KeyId;
 use tower_weir_core::report::Reporter;
 use tower_weir_core::sync::Mutex;
 use tower_weir_core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use tower_weir_core::time::{Clock, Nanos};
-use tower_weir_core::{EventKind, KeyId, Reason, Rejection};
 
+pub(crate) use self::admit::Admission;
 pub(crate) use self::assemble::Blueprint;
 use crate::LimiterConfig;
 use crate::claim::Claim;
@@ -124,134 +125,7 @@ impl Account {
     }
 }
 
-/// What becomes of a call as it arrives.
-pub(crate) enum Admission {
-    Go,
-    Refused(Rejection),
-    /// It must wait in a line, or for the store, from this time on.
-    Later(Nanos),
-}
-
 impl Limiter {
-    /// Points a claim at the layer's `key`, which is `GLOBAL` if it has none, in every limit.
-    #[inline]
-    pub(crate) fn aim(&self, claim: &mut Claim, key: KeyId) {
-        claim.add_key(key);
-        for limit in &self.limits[1..] {
-            claim.add_key(if matches!(limit.scope, Scope::Global) { KeyId::GLOBAL } else { key });
-        }
-    }
-
-    /// Charges a call that can leave at once. `patience` is how long it may wait otherwise.
-    #[inline(always)]
-    pub(crate) fn admit(
-        &self,
-        claim: &mut Claim,
-        patience: Nanos,
-        host: Option<&str>,
-    ) -> Admission {
-        let now = self.clock.now();
-        self.publish_keys(now);
-        let mut wait = None;
-        if self.simple && self.lines.waiting() == 0 {
-            wait = self.limits[0].meter(claim.tier).0.take(claim, now, self.wants_quota());
-            if wait == Some(0) {
-                return Admission::Go;
-            }
-        }
-        self.admit_otherwise(claim, patience, &self.ask_at(now, host), wait)
-    }
-
-    /// `wait` is what the only limit has said, if it has been asked.
-    #[inline(never)]
-    fn admit_otherwise(
-        &self,
-        claim: &mut Claim,
-        patience: Nanos,
-        ask: &Ask<'_>,
-        wait: Option<Nanos>,
-    ) -> Admission {
-        if let Some(wait) = wait {
-            return self.judge(claim, &Tally { wait, ..Tally::default() }, patience, ask);
-        }
-        let mut ask = *ask;
-        if self.remote.is_some() {
-            return self.admit_shared(claim, &ask);
-        }
-        match self.line_in_the_way(claim) {
-            None => ask.take = true,
-            Some((line, ahead)) => (ask.line, ask.ahead) = (line.source, ahead),
-        }
-        let tally = self.decide(claim, &ask);
-        if ask.take && tally.passes() {
-            return Admission::Go;
-        }
-        self.judge(claim, &tally, patience, &ask)
-    }
-
-    /// Only the store can admit a call, but one that can never fit need not queue to learn it.
-    fn admit_shared(&self, claim: &mut Claim, ask: &Ask<'_>) -> Admission {
-        let look = Ask { want_quota: false, ..*ask };
-        if claim.cost > 1 && self.decide(claim, &look).hopeless == Some(Reason::CostTooHigh) {
-            return self.refuse(claim, Reason::CostTooHigh, None, ask.host);
-        }
-        Admission::Later(ask.now)
-    }
-
-    /// What to do with a call that cannot leave at once.
-    pub(crate) fn judge(
-        &self,
-        claim: &mut Claim,
-        tally: &Tally,
-        patience: Nanos,
-        ask: &Ask<'_>,
-    ) -> Admission {
-        match tally.hopeless {
-            Some(reason) => self.refuse_by(tally.blocker, claim, reason, None, ask.host),
-            None if tally.wait > patience => {
-                let wait = Duration::from_nanos(tally.wait);
-                self.refuse_by(tally.blocker, claim, Reason::OverLimit, Some(wait), ask.host)
-            }
-            None if self.live.observe_only() => {
-                // It would have waited and then been charged, which later calls must feel.
-                self.force(claim);
-                Admission::Go
-            }
-            None => Admission::Later(ask.now),
-        }
-    }
-
-    /// Reports a refusal and makes it, unless the limiter only observes.
-    pub(crate) fn refuse(
-        &self,
-        claim: &mut Claim,
-        reason: Reason,
-        retry_after: Option<Duration>,
-        host: Option<&str>,
-    ) -> Admission {
-        self.refuse_by(0, claim, reason, retry_after, host)
-    }
-
-    /// As `refuse`, where it is known which limit refuses.
-    fn refuse_by(
-        &self,
-        limit: usize,
-        claim: &mut Claim,
-        reason: Reason,
-        retry_after: Option<Duration>,
-        host: Option<&str>,
-    ) -> Admission {
-        let limit = (limit > 0).then(|| self.limits[limit].name.as_str());
-        let rejection = self.reporter.rejection(reason, retry_after);
-        if self.live.observe_only() {
-            self.reporter.report_on(limit, host, EventKind::WouldRefuse(&rejection));
-            claim.exempt();
-            return Admission::Go;
-        }
-        self.reporter.report_on(limit, host, EventKind::Refused(&rejection));
-        Admission::Refused(rejection)
-    }
-
     /// A look at the limits as of now.
     #[inline]
     pub(crate) fn ask<'a>(&self, host: Option<&'a str>) -> Ask<'a> {
@@ -264,7 +138,7 @@ impl Limiter {
     }
 
     #[inline]
-    fn wants_quota(&self) -> bool {
+    pub(crate) fn wants_quota(&self) -> bool {
         #[cfg(feature = "http")]
         return self.http.wants_quota;
         #[cfg(not(feature = "http"))]
