@@ -27,7 +27,9 @@ fn main() {
     #[cfg(feature = "metrics")]
     metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    // Its idle worker fires the timer on which tower-resilience sleeps when its lock is taken.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let context = runtime.enter();
     let mut table = Table::new(&words);
     table.section("Beside the peers");

@@ -5,14 +5,15 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::Request;
 use seatbelt::{RecoveryInfo, ResilienceContext};
 use tower::retry::budget::{Budget, TpsBudget};
 use tower::{Layer, Service, ServiceBuilder};
-use tower_weir::{BurstBucketLayer, CircuitBreakerLayer, JitterRetryLayer};
+use tower_weir::{BurstBucketLayer, CircuitBreakerLayer, JitterRetryLayer, OutboundLayer};
 
 use crate::floors::{Slots, floor};
 use crate::harness::{Contender, Row, Table, call, service};
-use crate::requests::{Echo, FAIL};
+use crate::requests::{Echo, FAIL, Handler, status_is, to_host};
 use crate::unkeyed::{DEEP, FAST, peer_limiter};
 
 /// Longer than a run, so that an open breaker stays so.
@@ -126,5 +127,28 @@ pub fn rows(table: &mut Table<'_>) {
             .peer(succeeding("seatbelt + tower-resilience", seatbelt_retry!().layer(guarded())))
             .peer(succeeding("tower + seatbelt + tower-resilience", tower_retry().layer(guarded())))
             .floor(succeeding("floor", least))
+    });
+
+    // The peers keep one state for all hosts and read no response, so they do less.
+    table.row("`OutboundLayer`", Some(3.0), || {
+        let ours = OutboundLayer::builder().limit(BurstBucketLayer::outbound(FAST, DEEP));
+        let limited =
+            || ServiceBuilder::new().map_err(|_| Failure).layer(peer_limiter()).service(Handler);
+        let guarded = || seatbelt_breaker!(Failure).layer(limited());
+        // Retry's copy, the limiter's clock and slot, and one clock for the answer.
+        let least = floor(Handler, Slots::new(1), |slots, request: &Request<()>| {
+            black_box((request.clone(), slots.charge(0), slots.now()));
+        });
+        let (request, ok) = (to_host(1), 200);
+        let ours = ours.build().unwrap().layer(Handler);
+        let (seatbelt, tower) =
+            (seatbelt_retry!().layer(guarded()), tower_retry().layer(guarded()));
+        Row::new(
+            service("bare", Handler, request, status_is(ok)),
+            service("ours", ours, request, status_is(ok)),
+        )
+        .peer(service("seatbelt + tower-resilience", seatbelt, request, status_is(ok)))
+        .peer(service("tower + seatbelt + tower-resilience", tower, request, status_is(ok)))
+        .floor(service("floor", least, request, status_is(ok)))
     });
 }
