@@ -7,3 +7,35 @@ struct Servers;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/clients.md")]
 struct Clients;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/choosing.md")]
+struct Choosing;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/compile-errors.md")]
+struct CompileErrors;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/configuration.md")]
+struct Configuration;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/migrating.md")]
+struct Migrating;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/operating.md")]
+struct Operating;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/order.md")]
+struct Order;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/testing.md")]
+struct Testing;

@@ -15,6 +15,7 @@ fn a_misuse_gets_a_compile_error_that_names_the_fix() {
     let manifest = format!(
         "package = {{ name = 'misuse', edition = '2024' }}\n[workspace]\n[dependencies]\n\
          tower-weir = {{ path = {:?}, default-features = false, features = ['http'] }}\n\
+         axum = {{ version = '0.8', default-features = false }}\n\
          http = '1'\ntower = {{ version = '0.5', features = ['util'] }}\n",
         root.join("crates/tower-weir"),
     );

@@ -2,6 +2,7 @@
 
 mod admin;
 mod applying;
+mod defaults;
 mod environment;
 mod events;
 mod files;

@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::convert::Infallible;
 use std::error::Error as StdError;
 use std::{fmt, iter};
 
@@ -78,6 +79,28 @@ impl From<BoxError> for Error {
             },
         }
     }
+}
+
+/// Never applies. axum asks for this conversion, and the unmet bound puts the fix into the
+/// compiler's message. The `for` keeps the compiler from checking the bound here.
+#[doc(hidden)]
+impl From<Error> for Infallible
+where
+    for<'a> Infallible: HoldsRefusals<'a>,
+{
+    fn from(error: Error) -> Self {
+        Self::hold(error)
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this layer fails with `tower_weir::Error`, and axum takes no errors",
+    label = "this comes from `builder` or `outbound`",
+    note = "on a server, start from `inbound(..)`, which answers a refusal with 429 or 503",
+    note = "or turn the error into a response, with `.on_reject(..)` or axum's `HandleErrorLayer`"
+)]
+pub trait HoldsRefusals<'a> {
+    fn hold(error: Error) -> Self;
 }
 
 impl fmt::Display for Error {

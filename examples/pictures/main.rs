@@ -1,0 +1,17 @@
+//! Draws the manual's pictures from runs of the layers on a paused clock.
+//!
+//! `cargo run --example pictures --features pictures`
+
+mod chart;
+mod scenes;
+
+use std::path::Path;
+
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn main() -> Result<(), tower_weir::BoxError> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/pictures");
+    scenes::limiters().await?.draw(&folder.join("limiters.svg"))?;
+    scenes::breaker().await?.draw(&folder.join("breaker.svg"))?;
+    scenes::jitter().await?.draw(&folder.join("jitter.svg"))?;
+    scenes::unknown_limit().await?.draw(&folder.join("unknown-limit.svg"))
+}
