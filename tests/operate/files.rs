@@ -145,3 +145,26 @@ fn durations_are_read_as_people_type_them() {
     let texts = ["0", "'0'", "'250MS'", "' 1.5 s '", "'2 Seconds'", "'5m'", "'1Min30s'", "'1h'"];
     assert_eq!(texts.map(max_wait), [0, 0, 250, 1_500, 2_000, 300_000, 90_000, 3_600_000]);
 }
+
+#[test]
+fn words_are_read_in_any_case() {
+    let mut typed = TOML.to_owned();
+    for (word, as_typed) in
+        [("ietf", "IETF"), ("ip", "IP"), ("equal", " Equal "), ("also_refused", "Also-Refused")]
+    {
+        assert!(typed.contains(&format!("{word:?}")));
+        typed = typed.replace(&format!("{word:?}"), &format!("{as_typed:?}"));
+    }
+    assert_eq!(toml::from_str::<Settings>(&typed).unwrap(), expected());
+    assert_eq!(through_config(&typed, FileFormat::Toml), Ok(expected()));
+}
+
+#[cfg(feature = "redis")]
+#[test]
+fn a_stores_settings_load_too() {
+    let yaml = "url: redis://cache.test\ndeadline: 50ms\nwhen_down: REFUSE_ALL";
+    let (url, when_down) = (Some("redis://cache.test".into()), WhenDown::RefuseAll);
+    let expected = RedisConfig { url, deadline: ms(50), when_down, ..RedisConfig::default() };
+    assert_eq!(serde_norway::from_str::<RedisConfig>(yaml).unwrap(), expected);
+    assert_eq!(through_config(yaml, FileFormat::Yaml), Ok(expected));
+}

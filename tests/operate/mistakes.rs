@@ -49,6 +49,7 @@ fn an_unclear_value_is_shown_a_right_form() {
         ("client.retry.backoff_cap", json!("1,5s"), "\"1.5s\""),
         ("client.breaker.open_for", json!("5M"), "minutes or months"),
         ("client.breaker.window", json!("1H 30M"), "minutes or months"),
+        ("client.retry.jitter", json!("some"), "expected one of `full`, `equal`"),
         ("client.retry.key", json!("address"), "expected one of `global`, `ip`"),
     ] {
         assert_every_loader_says(&sample_with(path, value), advice);

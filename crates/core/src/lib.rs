@@ -15,6 +15,8 @@
 
 pub mod answer;
 #[cfg(feature = "serde")]
+pub mod any_case;
+#[cfg(feature = "serde")]
 pub mod duration_text;
 pub mod line_signal;
 pub mod registry;

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+#[cfg(feature = "serde")]
+use tower_weir_core::any_case;
 use tower_weir_core::table::Bound;
 use tower_weir_core::time::LONGEST;
 use tower_weir_core::{ConfigError, Rate};
@@ -25,6 +27,7 @@ pub struct RetryConfig {
     #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub backoff_cap: Duration,
     /// How a sleep is drawn.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "any_case::deserialize"))]
     pub jitter: Jitter,
     /// Whether retries need budget. On by default.
     pub budget: bool,
@@ -41,6 +44,7 @@ pub struct RetryConfig {
     #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub max_retry_after: Duration,
     /// `outbound` only: which requests may be repeated although the server may have acted on them.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "any_case::deserialize"))]
     pub repeat: Repeat,
     /// `outbound` only: what each budget belongs to. The host if unset, and fixed once built.
     #[cfg(feature = "http")]

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tower_weir_core::Rate;
+#[cfg(all(feature = "http", feature = "serde"))]
+use tower_weir_core::any_case;
 #[cfg(feature = "http")]
 use tower_weir_http::{KeyConfig, QuotaHeaders};
 
@@ -50,7 +52,7 @@ pub struct LimiterConfig {
     pub allow: Vec<String>,
     /// The quota headers of `inbound` responses.
     #[cfg(feature = "http")]
-    #[cfg_attr(feature = "serde", serde(default))]
+    #[cfg_attr(feature = "serde", serde(default, deserialize_with = "any_case::deserialize"))]
     pub headers: QuotaHeaders,
     /// Whether an `outbound` limiter keeps its rate whatever the server says.
     #[cfg(feature = "http")]

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use redis::IntoConnectionInfo;
 use tower_weir_core::ConfigError;
+#[cfg(feature = "serde")]
+use tower_weir_core::any_case;
 use tower_weir_limiter::store::WhenDown;
 
 /// Every plain setting of a [`RedisStore`](crate::RedisStore). The builder's methods say more.
@@ -29,6 +31,7 @@ pub struct RedisConfig {
     #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub deadline: Duration,
     /// What decides while Redis cannot. Default: each process limits by itself.
+    #[cfg_attr(feature = "serde", serde(deserialize_with = "any_case::deserialize"))]
     pub when_down: WhenDown,
     /// The most calls that wait for Redis at once. Default: 32,768.
     pub max_pending: usize,

@@ -54,8 +54,7 @@
 //! # Ok::<(), tower_weir::ConfigError>(())
 //! ```
 //!
-//! A router takes only `inbound` layers. With a `builder` one, the compiler finds no
-//! `Infallible: From<tower_weir::Error>`.
+//! A router takes only `inbound` layers, because the others fail with an [`Error`].
 //!
 //! # A client
 //!

@@ -107,7 +107,7 @@ impl ClientIpConfig {
 mod any_format {
     use std::fmt;
 
-    use serde::de::value::{MapAccessDeserializer, StrDeserializer};
+    use serde::de::value::MapAccessDeserializer;
     use serde::de::{self, MapAccess};
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -141,7 +141,7 @@ mod any_format {
         }
 
         fn visit_str<E: de::Error>(self, name: &str) -> Result<KeyConfig, E> {
-            KeyConfig::deserialize(StrDeserializer::new(name))
+            KeyConfig::deserialize(tower_weir_core::any_case::word(name))
         }
 
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<KeyConfig, A::Error> {
