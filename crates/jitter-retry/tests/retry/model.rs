@@ -1,5 +1,7 @@
 //! The layer against a reference that can be checked by eye. Times are whole milliseconds.
 
+use std::time::Duration;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -9,9 +11,8 @@ use tower_weir_jitter_retry::{Jitter, JitterRetryLayer, Rate, RetryConfig};
 
 use crate::support::{Log, backend, fail, failing, ms};
 
-const FLOOR: u64 = 3;
-const FLOOR_GAP: u64 = 1_000;
 const DAY: u64 = 86_400_000;
+const YEAR: u64 = 365 * DAY;
 
 #[derive(Clone, Copy, Debug)]
 struct Settings {
@@ -19,6 +20,7 @@ struct Settings {
     base: u64,
     cap: u64,
     calls_per_retry: Option<u64>,
+    floor: Rate,
     deadline: Option<u64>,
 }
 
@@ -43,20 +45,21 @@ enum End {
 #[derive(Default)]
 struct Model {
     saved_calls: u64,
-    /// Milliseconds of refill that the floor lacks.
-    floor_debt: u64,
+    /// The refill that the floor lacks.
+    floor_debt: Duration,
 }
 
 impl Model {
     fn pass(&mut self, time: u64) {
-        self.floor_debt = self.floor_debt.saturating_sub(time);
+        self.floor_debt = self.floor_debt.saturating_sub(ms(time));
     }
 
-    fn pay(&mut self, price: u64) -> bool {
+    fn pay(&mut self, price: u64, floor: Rate) -> bool {
+        let gap = floor.period() / floor.count();
         if self.saved_calls >= price {
             self.saved_calls -= price;
-        } else if self.floor_debt + FLOOR_GAP <= FLOOR * FLOOR_GAP {
-            self.floor_debt += FLOOR_GAP;
+        } else if self.floor_debt + gap <= floor.period() {
+            self.floor_debt += gap;
         } else {
             return false;
         }
@@ -65,7 +68,7 @@ impl Model {
 
     /// When each attempt starts, how the call ends, and when.
     fn run(&mut self, call: Call) -> (Vec<u128>, End, u64) {
-        let Settings { attempts, base, cap, calls_per_retry, deadline } = call.settings;
+        let Settings { attempts, base, cap, calls_per_retry, floor, deadline } = call.settings;
         let deadline = deadline.unwrap_or(u64::MAX);
         let cut = deadline.min(call.patience);
         let cut_short = if deadline < call.patience { End::Late } else { End::Dropped };
@@ -86,7 +89,7 @@ impl Model {
             }
             delay = cap.min(base << (attempt - 1));
             let allowed = attempt < attempts && now + delay < deadline;
-            if !allowed || calls_per_retry.is_some_and(|price| !self.pay(price)) {
+            if !allowed || calls_per_retry.is_some_and(|price| !self.pay(price, floor)) {
                 return (starts, End::Failure(attempt), now);
             }
         }
@@ -96,7 +99,7 @@ impl Model {
 }
 
 async fn run(layer: &JitterRetryLayer, call: Call) -> (Vec<u128>, End, u64) {
-    let Settings { attempts, base, cap, calls_per_retry, deadline } = call.settings;
+    let Settings { attempts, base, cap, calls_per_retry, floor, deadline } = call.settings;
     let config = RetryConfig {
         attempts: Some(attempts),
         backoff_base: ms(base),
@@ -104,7 +107,7 @@ async fn run(layer: &JitterRetryLayer, call: Call) -> (Vec<u128>, End, u64) {
         jitter: Jitter::None,
         budget: calls_per_retry.is_some(),
         budget_ratio: 1.0 / calls_per_retry.unwrap_or(1) as f64,
-        budget_floor: Rate::new(FLOOR as u32, ms(FLOOR * FLOOR_GAP)),
+        budget_floor: floor,
         deadline: deadline.map(ms),
         ..RetryConfig::default()
     };
@@ -128,12 +131,19 @@ fn calls() -> impl Strategy<Value = Call> {
     let fours = |most: u64| (0..most / 4).prop_map(|count| count * 4);
     let price = proptest::option::weighted(0.8, proptest::sample::select(vec![1, 2, 4, 5, 10]));
     let deadline = proptest::option::of(fours(2_000).prop_map(|time| time + 1));
-    let settings = (1..8u32, fours(200), fours(800), price, deadline).prop_map(
-        |(attempts, base, more, calls_per_retry, deadline)| Settings {
+    let floor = prop_oneof![
+        200 => Just(Rate::new(3, ms(3_000))),
+        20 => (1..5u32, 1..2_000u32).prop_map(|(count, gap)| Rate::new(count, ms(1) * gap * count)),
+        10 => Just(Rate::per_second(1_000_000_000)),
+        1 => Just(Rate::new(1, ms(YEAR))),
+    ];
+    let settings = (1..8u32, fours(200), fours(800), price, floor, deadline).prop_map(
+        |(attempts, base, more, calls_per_retry, floor, deadline)| Settings {
             attempts,
             base,
             cap: base + more,
             calls_per_retry,
+            floor,
             deadline,
         },
     );
@@ -159,9 +169,13 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn calls_run_as_the_reference_says(calls in vec(calls(), 1..40)) {
+    fn calls_run_as_the_reference_says(
+        uptime in proptest::sample::select(&[0, 10 * YEAR]),
+        calls in vec(calls(), 1..40),
+    ) {
         paused(async {
             let (layer, mut model) = (JitterRetryLayer::builder().build().unwrap(), Model::default());
+            tokio::time::advance(ms(uptime)).await;
             for call in calls {
                 assert_eq!(run(&layer, call).await, model.run(call), "{call:?}");
             }
@@ -174,7 +188,7 @@ proptest! {
         (base, more) in (0..55u32, 0..55u32).prop_map(|(a, b)| ((1u64 << a) - 1, (1u64 << b) - 1)),
         seed: u64,
     ) {
-        let [base, cap] = [base, base + more].map(std::time::Duration::from_nanos);
+        let [base, cap] = [base, base + more].map(Duration::from_nanos);
         let heard = Log::new();
         let builder = JitterRetryLayer::builder().attempts(8).backoff(base, cap).jitter(jitter);
         paused(async {

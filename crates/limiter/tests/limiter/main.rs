@@ -4,6 +4,7 @@ mod backpressure;
 mod handle;
 mod inbound;
 mod line;
+mod model;
 mod outbound;
 mod readiness;
 mod schedule;
