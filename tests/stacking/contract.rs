@@ -127,7 +127,10 @@ async fn a_probe_can_be_dropped_at_every_suspension_point() {
 
 #[tokio::test(start_paused = true)]
 async fn a_panic_in_any_callback_poisons_nothing() {
-    for mut plan in every_stack() {
+    // A limiter that may not wait refuses, which has callbacks of its own.
+    let impatient = every_stack().into_iter().filter(|plan| plan.order.len() <= 2);
+    let impatient = impatient.map(|plan| Plan { max_wait: GAP - ms(1), ..plan });
+    for mut plan in every_stack().into_iter().chain(impatient) {
         plan.breaker.consecutive_failures = Some(1);
         let fuse = Arc::new(AtomicI64::new(0));
         let burning = fuse.clone();

@@ -130,17 +130,35 @@ impl Plan {
                 layer.handle()
             }};
         }
+        let key = Key::from_fn(hook!(|_head: &RequestHead<'_>| Some(0)));
+        let as_error = hook!(|rejection: Rejection| Answer::Err(rejection.into()));
         macro_rules! limiter {
             ($layer:ident $settings:tt) => {{
                 let cost = hook!(|_request: &Request<()>| 1);
-                let key = Key::from_fn(hook!(|_head: &RequestHead<'_>| Some(0)));
+                let [tier_callback, settle_callback] = [(); 2].map(|()| self.callback.clone());
                 let handle = match self.mode {
-                    Mode::Plain => wrap!($layer::builder $settings.max_wait(self.max_wait).cost(cost)),
+                    Mode::Plain => wrap!(
+                        $layer::builder $settings
+                            .max_wait(self.max_wait)
+                            .key(hook!(|_request: &Request<()>| 0))
+                            .cost(cost)
+                            .on_reject(as_error)
+                    ),
                     Mode::Backpressure => wrap!($layer::builder $settings.backpressure()),
-                    Mode::Inbound => wrap!($layer::inbound $settings.max_wait(self.max_wait).key(key)),
-                    Mode::Outbound => {
-                        wrap!($layer::outbound $settings.max_wait(self.max_wait).fixed_rate())
-                    }
+                    Mode::Inbound => wrap!(
+                        $layer::inbound $settings
+                            .max_wait(self.max_wait)
+                            .key(key)
+                            .exempt(hook!(|_head: &RequestHead<'_>| false))
+                            .tier_by(move |_| (tier_callback(), None).1)
+                            .settle(move |_, charged| (settle_callback(), charged).1)
+                    ),
+                    Mode::Outbound => wrap!(
+                        $layer::outbound $settings
+                            .max_wait(self.max_wait)
+                            .fixed_rate()
+                            .settle(move |_, charged| (settle_callback(), charged).1)
+                    ),
                 };
                 stack.limiters.push(handle);
             }};
@@ -155,7 +173,10 @@ impl Plan {
                 let config = self.breaker.clone();
                 let by_error = hook!(|result: &Answer| EveryError.classify(result));
                 let error_fails = hook!(|_error: &BoxError| Verdict::Failure);
-                let as_error = hook!(|rejection: Rejection| Answer::Err(rejection.into()));
+                let by_status = hook!(|head: &ResponseHead<'_>| match head.status.is_success() {
+                    true => Verdict::Success,
+                    false => Verdict::Failure,
+                });
                 stack.breaker = Some(match self.mode {
                     Mode::Plain => {
                         wrap!(
@@ -169,14 +190,20 @@ impl Plan {
                     Mode::Inbound => {
                         wrap!(Breaker::inbound().config(config).classify_error(error_fails))
                     }
-                    Mode::Outbound => wrap!(Breaker::outbound().config(config)),
+                    Mode::Outbound => {
+                        wrap!(Breaker::outbound().config(config).key(key).classify(by_status))
+                    }
                 });
             }
             Part::Retry if self.mode == Mode::Outbound => {
-                wrap!(JitterRetryLayer::outbound().attempts(5).backoff(ms(10), ms(10)).seed(1));
+                let retry = JitterRetryLayer::outbound().attempts(5).backoff(ms(10), ms(10));
+                let transient = hook!(|attempt: &Attempt<'_>| attempt.transient);
+                wrap!(retry.seed(1).key(key).retry_if(transient));
             }
             Part::Retry => {
-                wrap!(JitterRetryLayer::builder().attempts(5).backoff(ms(10), ms(10)).seed(1));
+                let retry = JitterRetryLayer::builder().attempts(5).backoff(ms(10), ms(10));
+                let failed = hook!(|result: &Answer| result.is_err());
+                wrap!(retry.seed(1).retry_if(failed).on_reject(as_error));
             }
             Part::Timeout(limit) => stack.wrap(&TimeoutLayer::new(limit)),
         }
