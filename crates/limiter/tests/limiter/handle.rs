@@ -132,7 +132,8 @@ async fn a_configuration_applies_whole_or_not_at_all() {
 
     config.burst = Some(5);
     config.observe_only = false;
-    let spoilers: [(fn(&mut LimiterConfig), &str); 6] = [
+    type Spoil = fn(&mut LimiterConfig);
+    let spoilers: [(Spoil, &str); 6] = [
         (|c| c.and.get_mut("daily").unwrap().burst = Some(0), "`and.daily.burst` is 0"),
         (|c| c.and.get_mut("daily").unwrap().every_call = true, "`and.daily.every_call` is true"),
         (|c| c.and.clear(), "`and` is [], but it must be [\"daily\"] as it was built"),
