@@ -113,6 +113,10 @@ impl Drop for Batch {
 }
 
 impl Delivery {
+    pub(crate) fn uncharged(reply: Reply) -> Self {
+        Self { reply, charge: None }
+    }
+
     pub(crate) fn is_charged(&self) -> bool {
         self.charge.is_some()
     }

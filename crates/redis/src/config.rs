@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use redis::IntoConnectionInfo;
+use redis::{ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult};
 use tower_weir_core::ConfigError;
 #[cfg(feature = "serde")]
 use tower_weir_core::any_case;
@@ -87,12 +87,24 @@ impl fmt::Debug for RedisConfig {
     }
 }
 
+pub(crate) fn parse_url(url: &str) -> RedisResult<ConnectionInfo> {
+    let info = url.trim().into_connection_info()?;
+    // In `redis://user:123#abc@host`, a part of the password would pass for the address.
+    let after_address = url.splitn(3, '/').last().and_then(|rest| rest.split_once(['/', '?', '#']));
+    if after_address.is_some_and(|(_, after)| after.contains('@'))
+        && !matches!(info.addr(), ConnectionAddr::Unix(_))
+    {
+        return Err((ErrorKind::InvalidClientConfig, "an `@` follows the address").into());
+    }
+    Ok(info)
+}
+
 /// Shows only a URL's address. In one that does not parse, the password could be anywhere.
 pub(crate) struct Redacted<'a>(pub(crate) &'a str);
 
 impl fmt::Debug for Redacted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.into_connection_info() {
+        match parse_url(self.0) {
             Ok(info) => info.addr().to_string().fmt(f),
             Err(_) => f.write_str("a URL that is not shown"),
         }

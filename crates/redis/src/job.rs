@@ -19,6 +19,8 @@ pub(crate) struct Job {
     pub(crate) parts: SmallVec<[Part; 1]>,
     /// The entry whose pause holds the call back.
     pub(crate) pause: Option<(KeyId, Vec<u8>)>,
+    /// How long the job makes that pause last.
+    pub(crate) hold: Duration,
 }
 
 /// One [`Charge`].
@@ -54,13 +56,14 @@ impl Job {
             ahead: charge.ahead,
         });
         let pause = request.pause_key.map(|key| (key, names.pause(request.name, key)));
-        Self { action: request.action, parts: parts.collect(), pause }
+        let hold = if let Action::Pause(hold) = request.action { hold } else { Duration::ZERO };
+        Self { action: request.action, parts: parts.collect(), pause, hold }
     }
 
     /// A job that touches no limit, and succeeds only on a server that takes writes.
     pub(crate) fn probe(entry: Vec<u8>) -> Self {
-        let action = Action::Pause(Duration::from_millis(1));
-        Self { action, parts: SmallVec::new(), pause: Some((KeyId::GLOBAL, entry)) }
+        let (hold, pause) = (Duration::from_millis(1), Some((KeyId::GLOBAL, entry)));
+        Self { action: Action::Pause(hold), parts: SmallVec::new(), pause, hold }
     }
 
     /// The job that takes this one back, given what it read.
@@ -69,7 +72,12 @@ impl Job {
         for (part, reading) in parts.iter_mut().zip(readings) {
             part.terms.stamp = reading.stamp;
         }
-        Self { action: Action::Refund, parts, pause: None }
+        Self { action: Action::Refund, parts, pause: None, hold: Duration::ZERO }
+    }
+
+    /// Makes a refund safe to send twice: it pauses an entry of its own, which holds back a copy.
+    pub(crate) fn only_once(self, marker: Vec<u8>, hold: Duration) -> Self {
+        Self { pause: Some((KeyId::GLOBAL, marker)), hold, ..self }
     }
 
     pub(crate) fn is_take(&self) -> bool {

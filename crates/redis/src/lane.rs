@@ -9,6 +9,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -16,6 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tower_weir_core::sync::Mutex;
 use tower_weir_core::time::{Clock, nanos};
+use tower_weir_limiter::store::Action;
 
 use crate::RedisConfig;
 use crate::batch::{Batch, Delivery};
@@ -31,6 +33,9 @@ const IN_FLIGHT: usize = 2;
 /// Full batches gain nothing by waiting, and a distant server needs more of them on their way.
 const FULL_IN_FLIGHT: usize = 16;
 
+/// How long past the deadline a copy of a refund may still be on its way.
+const STRAGGLERS: Duration = Duration::from_secs(1);
+
 pub(crate) type Receipt = oneshot::Receiver<Result<Delivery, Failure>>;
 
 /// What all the lanes of a store have in common.
@@ -45,6 +50,8 @@ pub(crate) struct Shared {
 pub(crate) struct Lane {
     pub(crate) shared: Arc<Shared>,
     pub(crate) guard: Guard,
+    /// Which of a cluster's shards it serves.
+    shard: Option<usize>,
     state: Mutex<State>,
 }
 
@@ -61,8 +68,8 @@ struct State {
 }
 
 impl Lane {
-    pub(crate) fn new(shared: Arc<Shared>, guard: Guard) -> Self {
-        Self { shared, guard, state: Mutex::default() }
+    pub(crate) fn new(shared: Arc<Shared>, guard: Guard, shard: Option<usize>) -> Self {
+        Self { shared, guard, shard, state: Mutex::default() }
     }
 
     /// Queues a call: as one more of the latest job if it `repeats` that, or else as `job`.
@@ -91,7 +98,7 @@ impl Lane {
             state.queue.push_back(Batch::new(shared.clock.now(), shared.pending.clone()));
         }
         let batch = state.queue.back_mut().expect("there is an open batch");
-        batch.push((!repeats(batch)).then(job), caller);
+        batch.push((!repeats(batch)).then(|| self.protect(job())), caller);
         let may_leave = batch.is_full() || state.has_room;
         let waker = state.waker.take_if(|_| may_leave);
         drop(state);
@@ -101,6 +108,16 @@ impl Lane {
         }
         waker.into_iter().for_each(Waker::wake);
         Ok(receipt)
+    }
+
+    /// A cluster client sends a command again when its connection drops, though it may have run.
+    /// A second charge errs towards refusing, but a second refund would admit too many.
+    fn protect(&self, job: Job) -> Job {
+        let Shared { names, config, .. } = &*self.shared;
+        match self.shard.filter(|_| job.action == Action::Refund) {
+            Some(shard) => job.only_once(names.marker(shard), config.deadline + STRAGGLERS),
+            None => job,
+        }
     }
 
     async fn send(self: &Arc<Self>, mut batch: Batch) {

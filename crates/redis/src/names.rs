@@ -3,6 +3,7 @@
 //! Every release must name an entry alike, or a deploy would hand out fresh quotas.
 
 use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::quality::RandomState;
 use tower_weir_core::KeyId;
@@ -23,6 +24,9 @@ pub(crate) type EntryId = u64;
 pub(crate) struct Names {
     prefix: String,
     hasher: RandomState,
+    /// Tells this store's markers from those of every other.
+    identity: u64,
+    markers: AtomicU64,
 }
 
 /// The shard of every entry of `key`, so that several limits on one key are charged atomically.
@@ -34,7 +38,9 @@ pub(crate) fn shard(key: KeyId) -> usize {
 
 impl Names {
     pub(crate) fn new(prefix: String) -> Self {
-        Self { prefix, hasher: RandomState::default() }
+        // std draws its keys from the operating system; foldhash would not.
+        let identity = std::hash::RandomState::new().hash_one(0);
+        Self { prefix, hasher: RandomState::default(), identity, markers: AtomicU64::new(0) }
     }
 
     pub(crate) fn id(&self, name: &str, charge: &Charge<'_>) -> EntryId {
@@ -56,6 +62,12 @@ impl Names {
 
     pub(crate) fn probe(&self, shard: usize) -> Vec<u8> {
         self.spell(shard, &["probe"], KeyId::GLOBAL)
+    }
+
+    /// A name that has never been used.
+    pub(crate) fn marker(&self, shard: usize) -> Vec<u8> {
+        let bits = u128::from(self.identity) << 64 | u128::from(self.markers.fetch_add(1, Relaxed));
+        self.spell(shard, &["refund"], KeyId::from_bits(bits))
     }
 
     fn spell(&self, shard: usize, fields: &[&str], key: KeyId) -> Vec<u8> {

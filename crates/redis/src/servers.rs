@@ -8,13 +8,10 @@ use redis::aio::ConnectionLike;
 use redis::cluster::ClusterClient;
 use redis::io::tcp::TcpSettings;
 use redis::sentinel::{SentinelClient, SentinelClientBuilder, SentinelServerType};
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisError,
-    RedisResult, TlsMode,
-};
+use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisResult, TlsMode};
 use tower_weir_core::ConfigError;
 
-use crate::config::{Redacted, RedisConfig};
+use crate::config::{Redacted, RedisConfig, parse_url};
 use crate::failure::Failure;
 use crate::job::Jobs;
 use crate::script;
@@ -134,7 +131,7 @@ fn tcp() -> TcpSettings {
 
 fn parse(setting: &'static str, urls: &[String]) -> Result<Vec<ConnectionInfo>, ConfigError> {
     let parse = |url: &String| {
-        let info = url.trim().into_connection_info().map_err(|error| {
+        let info = parse_url(url).map_err(|error| {
             let allowed = if url.trim().starts_with("rediss:") && cfg!(not(feature = "tls")) {
                 "without TLS, unless the feature `redis-tls` (`tls` of tower-weir-redis) is on"
                     .into()

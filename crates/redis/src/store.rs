@@ -2,7 +2,7 @@ use std::fmt;
 use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{Either, join_all, try_join_all};
 use smallvec::SmallVec;
 use tower_weir_core::time::Clock;
 use tower_weir_core::{ConfigError, KeyId};
@@ -40,11 +40,12 @@ impl RedisStore {
             clock,
             config,
         });
-        let shards = if servers.is_cluster() { SHARDS } else { 1 };
+        let is_cluster = servers.is_cluster();
+        let shards = if is_cluster { SHARDS } else { 1 };
         let link = Arc::new(Link::new(servers));
         let lanes = (0..shards).map(|shard| {
             let guard = Guard::new(link.clone(), deadline, Job::probe(shared.names.probe(shard)))?;
-            Ok(Arc::new(Lane::new(shared.clone(), guard)))
+            Ok(Arc::new(Lane::new(shared.clone(), guard, is_cluster.then_some(shard))))
         });
         Ok(Self { lanes: lanes.collect::<Result<_, _>>()?, shared })
     }
@@ -78,23 +79,34 @@ impl RedisStore {
         let homes = lanes[..ids.len()].to_vec();
         lanes.sort_unstable();
         lanes.dedup();
-        let receipts = lanes.iter().map(|&lane| {
+        let taking = matches!(request.action, Action::Take { .. });
+        let shares = lanes.iter().map(|&lane| {
             let all = request.charges.iter().zip(ids).zip(&homes);
             let (charges, ids): (Vec<_>, Vec<EntryId>) = all
                 .filter(|(_, home)| **home == lane)
                 .map(|((charge, id), _)| (*charge, *id))
                 .unzip();
+            let refusal = taking.then(|| self.shared.refusals.recall(&charges, &ids)).flatten();
+            (lane, charges, ids, refusal)
+        });
+        let shares: Vec<_> = shares.collect();
+        // A flood that one limit refuses must not keep borrowing from the others.
+        let is_refused = shares.iter().any(|(.., refusal)| refusal.is_some());
+        let receipts = shares.into_iter().map(|(lane, charges, ids, refusal)| {
+            if let Some(refusal) = refusal {
+                return Either::Left(ready(Ok(Delivery::uncharged(refusal))));
+            }
             let mut part = *request;
+            part.action = if is_refused { Action::Peek } else { request.action };
             part.charges = &charges;
             part.pause_key = request.pause_key.filter(|&key| self.lane_of(key) == lane);
-            receive(self.enqueue(lane, &part, &ids))
+            Either::Right(receive(self.enqueue(lane, &part, &ids)))
         });
         let receipts = join_all(receipts);
         let places = homes.iter().zip(request.charges);
         let places: Vec<_> = places
             .map(|(home, charge)| (lanes.partition_point(|lane| lane < home), charge.cost))
             .collect();
-        let taking = matches!(request.action, Action::Take { .. });
         let policy = self.shared.config.when_down;
         Box::pin(async move {
             let deliveries = receipts.await.into_iter().collect::<Result<Vec<_>, _>>();
@@ -107,8 +119,10 @@ impl RedisStore {
 impl Store for RedisStore {
     fn run(&self, mut request: Request<'_>) -> Pending {
         let Shared { names, refusals, config, .. } = &*self.shared;
-        if let Action::Pause(_) = request.action {
-            request.charges = &[];
+        match request.action {
+            Action::Pause(_) => request.charges = &[],
+            Action::Force | Action::Refund | Action::Reset => request.pause_key = None,
+            Action::Take { .. } | Action::Peek => {}
         }
         let ids: SmallVec<[EntryId; 4]> =
             request.charges.iter().map(|charge| names.id(request.name, charge)).collect();

@@ -44,16 +44,17 @@ pub(crate) fn write_arguments(command: &mut Cmd, jobs: &Jobs<'_>) {
 }
 
 fn form(job: &Job) -> SmallVec<[u8; 256]> {
-    let (action, pause) = match job.action {
-        Action::Take { from_line } => (1 + u8::from(from_line), Duration::ZERO),
-        Action::Peek => (3, Duration::ZERO),
-        Action::Force => (4, Duration::ZERO),
-        Action::Refund => (5, Duration::ZERO),
-        Action::Reset => (6, Duration::ZERO),
-        Action::Pause(pause) => (7, pause.min(LONGEST)),
+    let action = match job.action {
+        Action::Take { from_line } => 1 + u8::from(from_line),
+        Action::Peek => 3,
+        Action::Force => 4,
+        Action::Refund => 5,
+        Action::Reset => 6,
+        Action::Pause(_) => 7,
     };
+    let hold = nanos(job.hold.min(LONGEST)).div_ceil(MICRO);
     let mut form = SmallVec::from_slice(&[action, job.pause.is_some().into()]);
-    form.extend_from_slice(&(nanos(pause).div_ceil(MICRO) as f64).to_le_bytes());
+    form.extend_from_slice(&(hold as f64).to_le_bytes());
     for part in &job.parts {
         let (kind, numbers) = numbers(&part.terms);
         form.push(kind);

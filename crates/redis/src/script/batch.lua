@@ -1,13 +1,13 @@
 -- Runs a batch of jobs in order. `wire.rs` describes the arguments and the reply.
 
-local TAKE, TAKE_FROM_LINE, FORCE, REFUND, RESET, PAUSE = 1, 2, 4, 5, 6, 7
+local TAKE, TAKE_FROM_LINE, FORCE, REFUND, RESET = 1, 2, 4, 5, 6
 local ABSENT, UNREADABLE = '\0', '\255'
 
 local shapes, forms = {}, {}
 for index = 2, #ARGV do
   local text = ARGV[index]
-  local action, pausable, pause, at = unpack_from('<BBd', text)
-  local form = { action = action, pausable = pausable == 1, pause = pause }
+  local action, pausable, hold, at = unpack_from('<BBd', text)
+  local form = { action = action, pausable = pausable == 1, hold = hold }
   while at <= #text do
     local kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c
     kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c, at =
@@ -47,18 +47,15 @@ local function write(k, value, expires)
   return value
 end
 
--- Returns when the pause in entry `k` ends, after making it last for at least `pause`.
-local function paused_until(k, pause)
+-- Returns what was left of the pause in entry `k`, and makes it last for at least `hold`.
+local function pause(k, hold)
   local value, ends = read(k), clock
   if value and #value == 9 and byte(value) == 1 then
     local stored = unpack_from('<d', value, 2)
-    if stored > clock and stored <= LAST then ends = stored end
+    if stored > clock and stored <= LAST then ends = floor(stored) end
   end
-  if clock + pause > ends then
-    ends = clock + pause
-    write(k, pack('<Bd', 1, ends), ends)
-  end
-  return ends
+  if clock + hold > ends then write(k, pack('<Bd', 1, clock + hold), clock + hold) end
+  return ends - clock
 end
 
 local reply, n, k = { pack('<d', clock) }, 1, 0
@@ -88,10 +85,10 @@ for step = 1, #plan, 2 do
   local taking = action == TAKE or action == TAKE_FROM_LINE
   if not (sound and (taking or action == FORCE or action == REFUND)) then calls = 0 end
   if form.pausable then
-    local ends = paused_until(k + parts + 1, action == PAUSE and form.pause or 0)
-    if taking and ends > clock then calls = 0 end
+    local left = pause(k + parts + 1, form.hold)
+    if left > 0 then calls = 0 end
     n = n + 1
-    reply[n] = pack('<d', ends - clock)
+    reply[n] = pack('<d', left)
   end
 
   for i = 1, taking and parts or 0 do

@@ -1,12 +1,13 @@
-//! Passwords, permissions, TLS and the application's own connection.
+//! Passwords, permissions and the application's own connection.
 
 use super::*;
+
+pub(crate) const PERMISSIONS: &str = "~weir:* +evalsha +eval +time +mget +set +del";
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
 async fn the_documented_permissions_are_enough() {
-    let user = "user weir on >p@ss/word ~weir:* +evalsha +eval +time +mget +set +del";
-    let server = Server::with(user);
+    let server = Server::with(&format!("user weir on >p@ss/word {PERMISSIONS}"));
     let url = format!("redis://weir:p%40ss%2Fword@127.0.0.1:{}", server.port);
     let store = strict(RedisStore::builder(url));
     store.check().await.unwrap();
@@ -47,28 +48,13 @@ async fn the_applications_own_connection_and_resp3_share_the_quota() {
     assert_eq!((admitted(&supplied, "a", 3).await, admitted(&resp3, "a", 3).await), (3, 2));
 }
 
-#[cfg(feature = "tls")]
 #[tokio::test]
-#[ignore = "needs redis-server and openssl; run tests/run"]
-async fn tls_trusts_the_given_authority_and_no_stranger() {
+#[ignore = "needs redis-server; run tests/run"]
+async fn a_unix_socket_reaches_the_same_quota() {
     let directory = tempfile::tempdir().unwrap();
-    let arguments = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
-                     -subj /CN=test -keyout key -out cert -addext subjectAltName=IP:127.0.0.1 \
-                     -addext basicConstraints=critical,CA:FALSE";
-    let mut openssl = std::process::Command::new("openssl");
-    let made = openssl.args(arguments.split_whitespace()).current_dir(&directory).output().unwrap();
-    assert!(made.status.success(), "{made:?}");
-    let path = directory.path().display();
-    let server = Server::with(&format!(
-        "port 0\ntls-port {{port}}\ntls-cert-file {path}/cert\ntls-key-file {path}/key\n\
-         tls-auth-clients no"
-    ));
-
-    let builder = RedisStore::builder(format!("rediss://127.0.0.1:{}", server.port));
-    let error = strict(builder.clone()).check().await.unwrap_err();
-    assert!(error.to_string().contains("certificate"), "{error}");
-    let root_cert = Some(std::fs::read(directory.path().join("cert")).unwrap());
-    let store =
-        strict(builder.certificates(redis::TlsCertificates { client_tls: None, root_cert }));
-    assert_eq!(admitted(&bucket(store, 2), "a", 5).await, 2);
+    let path = directory.path().join("redis@home.sock");
+    let server = Server::with(&format!("unixsocket {}", path.display()));
+    let local = bucket(strict(RedisStore::builder(format!("unix://{}", path.display()))), 5);
+    let remote = bucket(replica(&server), 5);
+    assert_eq!((admitted(&remote, "a", 3).await, admitted(&local, "a", 3).await), (3, 2));
 }

@@ -10,6 +10,9 @@ mod refusals;
 mod sentinel;
 mod server;
 mod settings;
+mod stored_form;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

@@ -11,12 +11,12 @@ use tower_weir_rate_limit::RateLimitLayer;
 use super::*;
 
 /// Answers with the status in the request's `want` header.
-async fn handler(request: Request<()>) -> Result<Response<String>, Infallible> {
+pub(crate) async fn handler(request: Request<()>) -> Result<Response<String>, Infallible> {
     let status = request.headers().get("want").map_or("200", |want| want.to_str().unwrap());
     Ok(Response::builder().status(status).header("retry-after", "30").body(String::new()).unwrap())
 }
 
-fn request(headers: &[(&str, &str)]) -> Request<()> {
+pub(crate) fn request(headers: &[(&str, &str)]) -> Request<()> {
     let builder = Request::get("http://partner.test/");
     headers
         .iter()
@@ -152,6 +152,52 @@ async fn tiers_further_limits_refunds_and_headers_hold_across_replicas() {
         assert_eq!(send(&bob).await, expected);
     }
     assert_eq!(replicas[0].handle().key("bob").tier("pro").quota().await.unwrap().remaining, 7);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run tests/run"]
+async fn costs_and_their_corrections_hold_across_replicas() {
+    let server = Server::start();
+    let [here, elsewhere] = [(); 2].map(|()| {
+        let layer = BurstBucketLayer::inbound(Rate::per_day(1), 100)
+            .cost(|_: &Request<()>| 30)
+            .settle(|head, _| if head.status == 200 { 5 } else { 70 });
+        layer.shared(replica(&server), "tokens").build().unwrap()
+    });
+    for (want, status, left) in [("200", 200, 95), ("201", 201, 25), ("200", 429, 25)] {
+        let service = here.layer(service_fn(handler));
+        assert_eq!(service.oneshot(request(&[("want", want)])).await.unwrap().status(), status);
+        // It follows the correction on the same connection.
+        here.handle().key("").quota().await.unwrap();
+        assert_eq!(remaining(&elsewhere.handle(), "").await, left);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run tests/run"]
+async fn workers_keep_to_one_partners_rate_and_all_wait_out_its_pause() {
+    let server = Server::start();
+    let arrivals = Arc::new(Mutex::new(Vec::new()));
+    let partner = service_fn(|request: Request<()>| {
+        arrivals.lock().unwrap().push(Instant::now());
+        let status = if request.headers().contains_key("want") { 429 } else { 200 };
+        std::future::ready(Response::builder().status(status).header("retry-after", 1).body(()))
+    });
+    let workers = [(); 3].map(|()| {
+        let layer = RateLimitLayer::outbound(Rate::per_second(20)).max_wait(PATIENCE);
+        layer.shared(replica(&server), "partner").build().unwrap()
+    });
+    let send = |worker: usize, headers| workers[worker].layer(partner).oneshot(request(headers));
+
+    let start = Instant::now();
+    assert_eq!(send(0, &[("want", "429")]).await.unwrap().status(), 429);
+    let is_stored = async || server.statistic("cmdstat_set:calls=") == 2;
+    eventually("the pause was stored", is_stored).await;
+    let responses = join_all((0..10).map(|call| send(1 + call % 2, &[]))).await;
+    assert!(responses.iter().all(|response| response.as_ref().unwrap().status() == 200));
+    for (turn, arrival) in (0..).zip(&arrivals.lock().unwrap()[1..]) {
+        assert!(*arrival >= start + ms(1_000 + turn * 49), "{turn}: {:?}", *arrival - start);
+    }
 }
 
 #[tokio::test]

@@ -15,6 +15,8 @@ fn a_bad_setting_is_named_and_its_password_is_not() {
         ("url", RedisStore::builder("127.0.0.1:1")),
         ("url", RedisStore::builder("http://:hunter2@127.0.0.1:1")),
         ("url", RedisStore::builder("redis://user:hunter2/x@127.0.0.1:1")),
+        ("url", RedisStore::builder("redis://user:x@hunter2#x@127.0.0.1:1")),
+        ("url", RedisStore::builder("redis://user:x@hunter2?x@127.0.0.1:1")),
         ("url", RedisStore::builder("redis://:hunter2@127.0.0.1:1/zero")),
         ("url", RedisStore::from_config(RedisConfig::default())),
         ("url", RedisStore::from_config(both)),

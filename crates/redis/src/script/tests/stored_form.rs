@@ -57,6 +57,25 @@ fn version_1_is_written_and_opened_byte_for_byte() {
 
 #[test]
 #[ignore = "needs redis-server; run tests/run"]
+fn version_1_of_a_pause_is_written_and_opened_byte_for_byte() {
+    let mut bench = Bench::start();
+    let charges = [charge(Shape::Bucket, THREE_A_SECOND, 1)];
+    let pausable = |name, action| {
+        let mut request = Request::new(name, action, &charges);
+        request.pause_key = Some(charges[0].key);
+        Job::new(&Names::new("weir".into()), &request, &[0])
+    };
+    let (pause, value) = (Duration::from_secs(1), bytes("01 00099fa25c941943"));
+    bench.run(TODAY, &pausable("api", Action::Pause(pause))).unwrap();
+    let name = b"weir:{01rl}:api:pause:158461848afbf3a63326ff85a7ccbcc0";
+    assert_eq!(bench.field(name, "value").as_ref(), Some(&value));
+
+    bench.plant(b"weir:{01rl}:planted:pause:158461848afbf3a63326ff85a7ccbcc0", &value);
+    assert_eq!(bench.run(TODAY, &pausable("planted", TAKE)).unwrap().paused, pause);
+}
+
+#[test]
+#[ignore = "needs redis-server; run tests/run"]
 fn a_newer_version_fails_its_own_key_and_is_left_alone() {
     let mut bench = Bench::start();
     for (shape, _, value) in VERSION_1 {
