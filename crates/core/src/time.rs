@@ -37,7 +37,13 @@ impl Clock {
     /// The current time.
     #[inline]
     pub fn now(&self) -> Nanos {
-        Instant::now().saturating_duration_since(self.origin).as_nanos() as Nanos
+        self.at(Instant::now())
+    }
+
+    /// What it read at `instant`.
+    #[inline]
+    pub fn at(&self, instant: Instant) -> Nanos {
+        instant.saturating_duration_since(self.origin).as_nanos() as Nanos
     }
 
     /// The deadline to give a timer that should fire at `moment`.

@@ -12,7 +12,7 @@ use crate::claim::Claim;
 use crate::limiter::{Account, Limiter};
 use crate::meter::Amendment;
 use crate::store::{Action, Charge, Pending, Reply, Request, Store, StoreError, WhenDown};
-use crate::tally::{Ask, Tally};
+use crate::tally::{Ask, Standing, Tally};
 
 /// A store is back once it has not failed for this long. Around an outage, failures and answers
 /// come mixed, and each turn would otherwise be reported.
@@ -34,6 +34,23 @@ impl Remote {
 
     pub(crate) fn is_down(&self) -> bool {
         self.down_until.load(Relaxed) != UP
+    }
+
+    /// The longest wait that the store knows of without asking.
+    pub(crate) fn recall(&self, limiter: &Limiter, claim: &Claim, ask: &Ask<'_>) -> Tally {
+        let (mut tally, now) = (Tally::default(), limiter.clock.instant(ask.now));
+        for (index, limit) in limiter.limits.iter().enumerate() {
+            let charge =
+                charge(limiter, limit, claim.tier, claim.key(index), limit.cost(claim.cost));
+            if let Some(reading) = self.store.recall(&self.name, &charge, now)
+                && nanos(reading.wait) > tally.wait
+            {
+                let standing = Standing { quota: reading.quota, limit: index as u8 };
+                tally.note_wait(index, nanos(reading.wait));
+                tally.standing = ask.want_quota.then_some(standing);
+            }
+        }
+        tally
     }
 
     /// Puts a question to the store, unless this process can tell that the call cannot pass.
@@ -125,7 +142,7 @@ impl Remote {
         limiter.pace(claim, ask, tally);
         if ask.take && tally.passes() {
             let cost = claim.cost;
-            limiter.amend_own(Amendment::Force, claim, |limit| limit.cost(cost));
+            limiter.amend_own(Amendment::Force, claim, ask.now, |limit| limit.cost(cost));
             limiter.publish_keys(ask.now);
         }
     }

@@ -13,10 +13,11 @@ use crate::job::Job;
 use crate::lane::Lane;
 use crate::names::EntryId;
 use crate::refusals::Trip;
-use crate::wire::{MOST_CALLS, Reader};
+use crate::wire::Reader;
 
-/// A script call holds up every other client of the server, for about 2 µs an entry.
-const MOST_ENTRIES: usize = 128;
+/// The most calls in a batch, and about the most entries. A script call holds up every other client
+/// of the server, for about 3 µs an entry, and a larger batch would save little.
+const FULL: usize = 128;
 
 pub(crate) type Caller = oneshot::Sender<Result<Delivery, Failure>>;
 
@@ -42,14 +43,12 @@ impl Batch {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.entries >= MOST_ENTRIES
+        self.entries.max(self.calls) >= FULL
     }
 
     /// Whether the latest job can stand for `request` too, as it can on a hot key.
     pub(crate) fn ends_with(&self, request: &Request<'_>, ids: &[EntryId]) -> bool {
-        self.jobs.last().is_some_and(|(job, callers)| {
-            callers.len() < MOST_CALLS && job.is_repeated_by(request, ids)
-        })
+        self.jobs.last().is_some_and(|(job, _)| job.is_repeated_by(request, ids))
     }
 
     /// Adds a call, either with a job of its own or to the latest.
@@ -93,7 +92,9 @@ impl Batch {
             }
             if let Some(verdict) = verdict.ok().filter(|_| over_limit && job.is_take()) {
                 for (part, usage) in job.parts.iter().zip(verdict.usages) {
-                    lane.shared.refusals.remember(part.id, part.terms.rule, usage, trip);
+                    if !usage.wait(0, 0, part.terms.cost).is_zero() {
+                        lane.shared.refusals.remember(part.id, part.terms.rule, usage, trip);
+                    }
                 }
             }
         }
@@ -113,10 +114,6 @@ impl Drop for Batch {
 }
 
 impl Delivery {
-    pub(crate) fn uncharged(reply: Reply) -> Self {
-        Self { reply, charge: None }
-    }
-
     pub(crate) fn is_charged(&self) -> bool {
         self.charge.is_some()
     }

@@ -120,25 +120,28 @@ impl Lane {
         }
     }
 
-    async fn send(self: &Arc<Self>, mut batch: Batch) {
+    /// Returns the batch with its reply, unless it has failed or had nothing left to ask.
+    async fn send(&self, mut batch: Batch) -> Option<(Batch, Vec<u8>, Trip)> {
         let Shared { clock, config, .. } = &*self.shared;
         let (opened, sent) = (batch.opened, clock.now());
         let deadline = opened + nanos(config.deadline);
         if sent >= deadline {
             // Its callers cannot use the answer, so Redis must not charge them.
-            return batch.fail(&Failure::Deadline(config.deadline));
+            batch.fail(&Failure::Deadline(config.deadline));
+            return None;
         }
         let jobs = batch.seal();
         if jobs.is_empty() {
-            return;
+            return None;
         }
         let outcome = self.guard.run(&jobs, clock.instant(deadline)).await;
         drop(jobs);
         match outcome {
-            Ok(reply) => batch.deliver(self, &reply, Trip { opened, sent, answered: clock.now() }),
+            Ok(reply) => Some((batch, reply, Trip { opened, sent, answered: clock.now() })),
             Err(failure) => {
                 self.note(&failure);
                 batch.fail(&failure);
+                None
             }
         }
     }
@@ -166,23 +169,43 @@ struct Driver {
 impl Driver {
     async fn run(mut self) {
         let lane = self.lane.clone();
-        let mut in_flight = FuturesUnordered::new();
+        let (mut in_flight, mut answered) = (FuturesUnordered::new(), VecDeque::new());
         poll_fn(|cx| {
             loop {
-                while let Some(batch) = self.next_batch(in_flight.len(), cx) {
+                while let Some(batch) = self.next_batch(in_flight.len(), answered.is_empty(), cx) {
                     in_flight.push(lane.send(batch));
                 }
                 if self.retired {
                     return Poll::Ready(());
                 }
-                std::task::ready!(in_flight.poll_next_unpin(cx));
+                if let Poll::Ready(Some(outcome)) = in_flight.poll_next_unpin(cx) {
+                    answered.extend(outcome);
+                    continue;
+                }
+                // Batches that leave together come back together, and then this process and Redis
+                // take turns to be idle. Handing out half the replies first sets them apart again.
+                for (batch, reply, trip) in answered.drain(..answered.len().div_ceil(2)) {
+                    batch.deliver(&lane, &reply, trip);
+                }
+                if !answered.is_empty() {
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                if !in_flight.is_empty() {
+                    return Poll::Pending;
+                }
             }
         })
         .await;
     }
 
     /// The next batch if it may leave now. Otherwise arranges to be woken, or retires.
-    fn next_batch(&mut self, in_flight: usize, cx: &Context<'_>) -> Option<Batch> {
+    fn next_batch(
+        &mut self,
+        in_flight: usize,
+        may_retire: bool,
+        cx: &Context<'_>,
+    ) -> Option<Batch> {
         let mut state = self.lane.state.lock();
         state.has_room = in_flight < IN_FLIGHT;
         let may_leave =
@@ -190,7 +213,7 @@ impl Driver {
         if state.queue.front().is_some_and(may_leave) {
             return state.queue.pop_front();
         }
-        self.retired = in_flight == 0;
+        self.retired = may_retire && in_flight == 0;
         state.driving = !self.retired;
         state.waker = state.driving.then(|| cx.waker().clone());
         None

@@ -4,13 +4,15 @@
 //! call that does not fit the remembered entry would therefore not fit the real one either. To
 //! bound the harm of those three, an entry is trusted for no longer than it has been refusing.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tower_weir_core::KeyId;
 use tower_weir_core::table::{Bound, KeyTable, Ledger};
 use tower_weir_core::time::{Clock, Nanos, nanos};
 use tower_weir_limiter::algorithm::Rule;
-use tower_weir_limiter::store::{Charge, Reading, Reply};
+use tower_weir_limiter::store::{Charge, Reading};
 
 use crate::names::EntryId;
 use crate::usage::Usage;
@@ -21,6 +23,8 @@ const MOST_KEYS: usize = 100_000;
 #[derive(Debug)]
 pub(crate) struct Refusals {
     table: KeyTable<Notes>,
+    /// No note is trusted beyond this, which spares calls the table while nobody is refused.
+    trusted_until: AtomicU64,
     clock: Clock,
     longest: Nanos,
     deadline: Nanos,
@@ -48,6 +52,8 @@ struct Sighting {
     usage: Usage,
     trip: Trip,
     refusing_since: Nanos,
+    /// The first call after this asks Redis, so that the others never have to wait for it.
+    renew_at: Nanos,
     trusted_until: Nanos,
 }
 
@@ -69,22 +75,26 @@ impl Ledger for Notes {
 impl Refusals {
     pub(crate) fn new(clock: Clock, longest: Duration, deadline: Duration) -> Self {
         let table = KeyTable::new(Notes, Bound { max_keys: MOST_KEYS, refuse_newcomers: false });
-        Self { table, clock, longest: nanos(longest), deadline: nanos(deadline) }
+        let (longest, deadline) = (nanos(longest), nanos(deadline));
+        Self { table, trusted_until: AtomicU64::new(0), clock, longest, deadline }
     }
 
-    /// The refusal of a `Take`, if what is remembered is enough to tell.
-    pub(crate) fn recall(&self, charges: &[Charge<'_>], ids: &[EntryId]) -> Option<Reply> {
-        let mut reply = Reply::default();
-        let now = self.clock.now();
-        for (charge, &id) in charges.iter().zip(ids) {
-            let reading =
-                self.visit(id, now, |note, now| note.sighting.as_ref()?.read(charge, now));
-            reply.readings.push(reading.flatten()?);
+    /// What an entry would say to `charge` at the least, if it has refused lately.
+    #[inline]
+    pub(crate) fn recall(
+        &self,
+        charge: &Charge<'_>,
+        id: impl FnOnce() -> EntryId,
+        now: Instant,
+    ) -> Option<Reading> {
+        let now = self.clock.at(now);
+        if now >= self.trusted_until.load(Relaxed) {
+            return None;
         }
-        reply.readings.iter().any(|reading| !reading.wait.is_zero()).then_some(reply)
+        self.visit(id(), now, |note, now| note.sighting.as_mut()?.read(charge, now))?
     }
 
-    /// Notes one of the entries of a refused call.
+    /// Notes an entry that has refused a call.
     pub(crate) fn remember(&self, id: EntryId, rule: Rule, usage: Usage, trip: Trip) {
         self.visit(id, trip.answered, |note, now| {
             if note.relieved.is_some_and(|relieved| relieved >= trip.opened) {
@@ -94,8 +104,10 @@ impl Refusals {
             let refusing_since = earlier.map_or(trip.sent, |earlier| earlier.refusing_since);
             let trust = trip.sent.saturating_sub(refusing_since).min(self.longest);
             let trusted_until = trip.sent + trust;
-            note.sighting =
-                Some(Box::new(Sighting { rule, usage, trip, refusing_since, trusted_until }));
+            self.trusted_until.fetch_max(trusted_until, Relaxed);
+            let renew_at = trusted_until - trust / 8;
+            let sighting = Sighting { rule, usage, trip, refusing_since, renew_at, trusted_until };
+            note.sighting = Some(Box::new(sighting));
             note.keep_until = note.keep_until.max(trusted_until + self.longest);
         });
     }
@@ -119,8 +131,12 @@ impl Refusals {
 }
 
 impl Sighting {
-    fn read(&self, charge: &Charge<'_>, now: Nanos) -> Option<Reading> {
+    fn read(&mut self, charge: &Charge<'_>, now: Nanos) -> Option<Reading> {
         if now >= self.trusted_until || charge.rule != self.rule {
+            return None;
+        }
+        if now >= self.renew_at {
+            self.renew_at = Nanos::MAX;
             return None;
         }
         // Redis read its clock at some point of the trip. Assuming the start never refuses a call

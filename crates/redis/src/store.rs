@@ -2,11 +2,14 @@ use std::fmt;
 use std::future::ready;
 use std::sync::Arc;
 
-use futures_util::future::{Either, join_all, try_join_all};
+use futures_util::future::{join_all, try_join_all};
 use smallvec::SmallVec;
+use tokio::time::Instant;
 use tower_weir_core::time::Clock;
 use tower_weir_core::{ConfigError, KeyId};
-use tower_weir_limiter::store::{Action, Pending, Reply, Request, Store, StoreError};
+use tower_weir_limiter::store::{
+    Action, Charge, Pending, Reading, Reply, Request, Store, StoreError,
+};
 
 use crate::RedisConfig;
 use crate::batch::Delivery;
@@ -79,30 +82,19 @@ impl RedisStore {
         let homes = lanes[..ids.len()].to_vec();
         lanes.sort_unstable();
         lanes.dedup();
-        let taking = matches!(request.action, Action::Take { .. });
-        let shares = lanes.iter().map(|&lane| {
+        let receipts = lanes.iter().map(|&lane| {
             let all = request.charges.iter().zip(ids).zip(&homes);
             let (charges, ids): (Vec<_>, Vec<EntryId>) = all
                 .filter(|(_, home)| **home == lane)
                 .map(|((charge, id), _)| (*charge, *id))
                 .unzip();
-            let refusal = taking.then(|| self.shared.refusals.recall(&charges, &ids)).flatten();
-            (lane, charges, ids, refusal)
-        });
-        let shares: Vec<_> = shares.collect();
-        // A flood that one limit refuses must not keep borrowing from the others.
-        let is_refused = shares.iter().any(|(.., refusal)| refusal.is_some());
-        let receipts = shares.into_iter().map(|(lane, charges, ids, refusal)| {
-            if let Some(refusal) = refusal {
-                return Either::Left(ready(Ok(Delivery::uncharged(refusal))));
-            }
             let mut part = *request;
-            part.action = if is_refused { Action::Peek } else { request.action };
             part.charges = &charges;
             part.pause_key = request.pause_key.filter(|&key| self.lane_of(key) == lane);
-            Either::Right(receive(self.enqueue(lane, &part, &ids)))
+            receive(self.enqueue(lane, &part, &ids))
         });
         let receipts = join_all(receipts);
+        let taking = matches!(request.action, Action::Take { .. });
         let places = homes.iter().zip(request.charges);
         let places: Vec<_> = places
             .map(|(home, charge)| (lanes.partition_point(|lane| lane < home), charge.cost))
@@ -126,14 +118,8 @@ impl Store for RedisStore {
         }
         let ids: SmallVec<[EntryId; 4]> =
             request.charges.iter().map(|charge| names.id(request.name, charge)).collect();
-        match request.action {
-            Action::Take { .. } => {
-                if let Some(reply) = refusals.recall(request.charges, &ids) {
-                    return Box::pin(ready(Ok(reply)));
-                }
-            }
-            Action::Refund | Action::Reset => ids.iter().for_each(|&id| refusals.forget(id)),
-            Action::Peek | Action::Force | Action::Pause(_) => {}
+        if let Action::Refund | Action::Reset = request.action {
+            ids.iter().for_each(|&id| refusals.forget(id));
         }
 
         let mut lanes = keys(&request).map(|key| self.lane_of(key));
@@ -148,6 +134,10 @@ impl Store for RedisStore {
             let outcome = receive(receipt).await;
             outcome.map(Delivery::accept).map_err(|failure| StoreError::new(failure, policy))
         })
+    }
+
+    fn recall(&self, name: &str, charge: &Charge<'_>, now: Instant) -> Option<Reading> {
+        self.shared.refusals.recall(charge, || self.shared.names.id(name, charge), now)
     }
 
     fn is_impaired(&self) -> bool {

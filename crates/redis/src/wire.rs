@@ -20,9 +20,7 @@ use crate::failure::Failure;
 use crate::job::{Job, Jobs, Terms};
 use crate::usage::{self, LAST, MICRO, Usage};
 
-/// The most calls that one job stands for. The script counts them in a byte, beside [`UNREADABLE`].
-pub(crate) const MOST_CALLS: usize = 250;
-
+/// In place of the number of calls charged, which is always lower.
 const UNREADABLE: u8 = 255;
 
 pub(crate) fn write_arguments(command: &mut Cmd, jobs: &Jobs<'_>) {

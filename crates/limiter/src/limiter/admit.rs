@@ -8,6 +8,7 @@ use tower_weir_core::{EventKind, KeyId, Quota, Reason, Rejection};
 use super::{Limiter, Scope};
 use crate::claim::{Caller, Claim};
 use crate::meter::HOPELESS;
+use crate::remote::Remote;
 use crate::tally::{Ask, Taken, Tally};
 
 pub(crate) enum Admission {
@@ -76,8 +77,8 @@ impl Limiter {
 
     fn admit_by_all(&self, claim: &mut Claim, patience: Nanos, mut ask: Ask<'_>) -> Admission {
         self.publish_keys(ask.now);
-        if self.remote.is_some() {
-            return self.admit_shared(claim, &ask);
+        if let Some(remote) = &self.remote {
+            return self.admit_shared(remote, claim, patience, &ask);
         }
         match self.line_in_the_way(claim) {
             None => ask.take = true,
@@ -90,11 +91,22 @@ impl Limiter {
         self.judge(claim, &tally, patience, &ask)
     }
 
-    /// Only the store can admit a call, but one that can never fit need not queue to learn it.
-    fn admit_shared(&self, claim: &mut Claim, ask: &Ask<'_>) -> Admission {
+    /// Only the store can admit a call, but one that is known not to fit need not ask.
+    fn admit_shared(
+        &self,
+        remote: &Remote,
+        claim: &mut Claim,
+        patience: Nanos,
+        ask: &Ask<'_>,
+    ) -> Admission {
         let look = Ask { want_quota: false, ..*ask };
         if claim.cost > 1 && self.decide(claim, &look).hopeless == Some(Reason::CostTooHigh) {
             return self.refuse(claim, Reason::CostTooHigh, None, ask.host);
+        }
+        let known = remote.recall(self, claim, ask);
+        if known.wait > patience {
+            claim.set_standing(known.standing);
+            return self.judge(claim, &known, patience, ask);
         }
         Admission::Later(ask.now)
     }

@@ -1,5 +1,6 @@
 //! Correcting a charge once the call's outcome is known.
 
+use tower_weir_core::time::Nanos;
 use tower_weir_core::{Reason, Rejection};
 
 use super::{Account, Limiter};
@@ -48,7 +49,7 @@ impl Limiter {
         if let Some(remote) = &self.remote {
             remote.amend(self, how, claim, &amount);
         }
-        self.amend_own(how, claim, &amount);
+        self.amend_own(how, claim, self.clock.now(), &amount);
 
         if let Some(standing) = claim.standing() {
             let (quota, amount) =
@@ -68,9 +69,9 @@ impl Limiter {
         &self,
         how: Amendment,
         claim: &mut Claim,
+        now: Nanos,
         amount: impl Fn(&Account) -> u32,
     ) {
-        let now = self.clock.now();
         for (index, limit) in self.limits.iter().enumerate() {
             if let amount @ 1.. = amount(limit) {
                 let (meter, part) = (limit.meter(claim.tier).0, claim.part(index));

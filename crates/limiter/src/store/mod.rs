@@ -12,6 +12,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tower_weir_core::{BoxError, KeyId, Quota};
 
 pub use self::contract::check_contract;
@@ -24,6 +25,15 @@ pub trait Store: Send + Sync + 'static {
     /// This must not block. The request takes effect even if the future is dropped unpolled, as
     /// refunds are; but a [`Take`](Action::Take) whose outcome nobody saw should be refunded.
     fn run(&self, request: Request<'_>) -> Pending;
+
+    /// What the store knows of one entry without asking, such as a refusal that it remembers.
+    ///
+    /// It is called as each call arrives. If the wait is longer than the call may take, the call is
+    /// refused, and [`run`](Self::run) is not called. Nothing that is recalled ever admits a call.
+    fn recall(&self, name: &str, charge: &Charge<'_>, now: Instant) -> Option<Reading> {
+        _ = (name, charge, now);
+        None
+    }
 
     /// Whether the store knows that it cannot decide for some keys, though it may for others.
     ///

@@ -1,7 +1,7 @@
--- Runs a batch of jobs in order. `wire.rs` describes the arguments and the reply.
-
-local TAKE, TAKE_FROM_LINE, FORCE, REFUND, RESET = 1, 2, 4, 5, 6
-local ABSENT, UNREADABLE = '\0', '\255'
+-- Runs the rest of the batch's jobs in order. `wire.rs` describes the arguments and the reply.
+--
+-- Each shape has the same functions over `t`, a table that holds one charge's terms and, once
+-- `open` has read it, the entry. `charge` and `refund` leave it to `close` to encode the result.
 
 local shapes, forms = {}, {}
 for index = 2, #ARGV do
@@ -12,7 +12,8 @@ for index = 2, #ARGV do
     local kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c
     kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c, at =
       unpack_from('<Bc13ddddddddd', text, at)
-    local shape = shapes[kind] or (kind == 1 and bucket()) or (kind == 2 and window(1)) or metronome()
+    local shape = shapes[kind] or (kind == BUCKET and bucket()) or (kind == WINDOW and window(1))
+      or metronome()
     shapes[kind] = shape
     form[#form + 1] = {
       shape = shape, header = header, count = count, unit = 1000 * count, cost = cost,
@@ -21,30 +22,6 @@ for index = 2, #ARGV do
     }
   end
   forms[index - 1] = form
-end
-
-local keys, plan, byte, char = KEYS, ARGV[1], string.byte, string.char
-local found, written, lifetimes = call('MGET', unpack(keys)), {}, {}
-
-local function read(k)
-  local value = written[keys[k]]
-  if value == nil then return found[k] end
-  return value
-end
-
--- Stores a value until `expires`, or deletes the entry if there is none.
-local function write(k, value, expires)
-  if value then
-    local ms = floor((expires - clock) / 1000) + 1
-    -- Servers differ in how they spell a large number, so it goes as text.
-    local lifetime = lifetimes[ms] or ('%.0f'):format(ms)
-    lifetimes[ms] = lifetime
-    call('SET', keys[k], value, 'PX', lifetime)
-  else
-    call('DEL', keys[k])
-  end
-  written[keys[k]] = value or false
-  return value
 end
 
 -- Returns what was left of the pause in entry `k`, and makes it last for at least `hold`.
@@ -58,8 +35,8 @@ local function pause(k, hold)
   return ends - clock
 end
 
-local reply, n, k = { pack('<d', clock) }, 1, 0
-for step = 1, #plan, 2 do
+local n, k = #reply, done
+for step = 2 * done + 1, #plan, 2 do
   local index, calls = byte(plan, step, step + 1)
   local form = forms[index]
   local action, parts, sound = form.action, #form, true

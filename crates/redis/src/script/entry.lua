@@ -1,13 +1,11 @@
--- What all shapes share. The files of this directory are joined into one script, this one first.
+-- The clock and the entries. `mod.rs` joins the files of this directory into one script.
 --
 -- Lua counts in doubles, which are exact below 2^53. Moments are therefore whole microseconds since
 -- 1970. Where that is too coarse they are a pair: microseconds, and a part of one in units of
 -- 1 / (1000 * count), which is the scaled time of the Rust algorithms.
---
--- Each shape has the same functions over `t`, a table that holds one charge's terms and, once
--- `open` has read it, the entry. `charge` and `refund` leave it to `close` to encode the result.
 
 local call, pack, unpack_from, floor = redis.call, struct.pack, struct.unpack, math.floor
+local byte, char = string.byte, string.char
 
 -- The year 2255. Forced charges can run up any debt, so moments stop here.
 local LAST = 9e15
@@ -22,37 +20,28 @@ local function normal(us, part, unit)
   return us, part - whole * unit
 end
 
--- The count and period that an entry was written under, or nothing if we did not write it.
-local function rule_of(header)
-  local version, count, low, high = unpack_from('<BI4I4I4', header)
-  if version == 1 and count > 0 and low + high > 0 then return count, low, high end
+local keys = KEYS
+local found, written, latest_ms, lifetime = call('MGET', unpack(keys)), {}
+
+local function read(k)
+  local value = written[keys[k]]
+  if value == nil then return found[k] end
+  return value
 end
 
--- Restates a stretch of time owed under the rule in `header` as the same number of units under
--- the rule of `t`, rounded up. Products reach 2^160, so they are summed in digits of 16 bits.
-local function restate(us, part, header, t)
-  local BASE, sum = 65536, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
-  local function digits(n)
-    return { n % BASE, floor(n / BASE) % BASE, floor(n / BASE ^ 2) % BASE, floor(n / BASE ^ 3) }
+-- Stores a value until `expires`, or deletes the entry if there is none.
+local function write(k, value, expires)
+  if value then
+    local ms = floor((expires - clock) / 1000) + 1
+    if ms ~= latest_ms then
+      -- Servers differ in how they spell a large number. `%d` is quicker, but may have 32 bits.
+      latest_ms, lifetime = ms, string.format(ms < 2 ^ 31 and '%d' or '%.0f', ms)
+    end
+    call('SET', keys[k], value, 'PX', lifetime)
+  else
+    call('DEL', keys[k])
   end
-  -- Adds a * b * period. The total is exact when it is small, so its sign is always right.
-  local function add(a, b, rule)
-    local x, y, z = digits(a), digits(b), { unpack_from('<HHHH', rule, 6) }
-    for i = 1, 4 do for j = 1, 3 do for k = 1, 4 do
-      sum[i + j + k - 2] = sum[i + j + k - 2] + x[i] * y[j] * z[k]
-    end end end
-    local total = 0
-    for i = #sum, 1, -1 do total = total * BASE + sum[i] end
-    return total
-  end
-
-  local count, low, high = rule_of(header)
-  local period = high * 2 ^ 32 + low
-  add(us, 1000 * count, t.header)
-  us = floor(add(part, 1, t.header) / period / t.unit)
-  if us >= LAST then return LAST, 0 end
-  part = floor(add(-us, t.unit, header) / period + 0.5)
-  if add(-part, 1, header) > 0 then part = part + 1 end
-  return normal(t.now + us, part, t.unit)
+  written[keys[k]] = value or false
+  return value
 end
 

@@ -33,6 +33,33 @@ async fn a_flood_from_a_refused_client_barely_reaches_redis() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
+async fn one_call_renews_a_refusal_while_the_rest_are_still_refused_at_once() {
+    let server = Server::start();
+    let limiter = bucket(remembering(&server, ms(1_000)), 1);
+    take(&limiter, "a").await.unwrap();
+    take(&limiter, "a").await.unwrap_err();
+    // With a task that never ends, the paused clock moves only when it is told to.
+    let (_keep, kept) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || kept.recv());
+    tokio::time::pause();
+    let asks = || take(&limiter, "a").now_or_never().is_none();
+    for _ in 0..2 {
+        tokio::time::advance(ms(600)).await;
+        take(&limiter, "a").await.unwrap_err();
+    }
+    tokio::time::advance(ms(1_000)).await;
+    take(&limiter, "a").await.unwrap_err();
+
+    tokio::time::advance(ms(800)).await;
+    assert_eq!([asks(), asks()], [false, false]);
+    tokio::time::advance(ms(150)).await;
+    assert_eq!([asks(), asks(), asks()], [true, false, false]);
+    tokio::time::advance(ms(50)).await;
+    assert_eq!([asks(), asks()], [true, true]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run tests/run"]
 async fn with_no_memory_redis_decides_every_call() {
     let server = Server::start();
     let limiter = bucket(remembering(&server, Duration::ZERO), 1);

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tower_weir_burst_bucket::Bucket;
 use tower_weir_core::time::{Nanos, SECOND, nanos};
 use tower_weir_limiter::algorithm::Algorithm;
@@ -54,7 +53,7 @@ enum Lapse {
     Wait(i64),
 }
 
-fn rules(shape: Shape) -> impl Strategy<Value = Rule> {
+pub(super) fn rules(shape: Shape) -> impl Strategy<Value = Rule> {
     let count = prop_oneof![1..8u32, 8..60u32, 60..5_000u32, Just(1_000_000_000), 1..=u32::MAX];
     let period = prop_oneof![
         4 => select(vec![1_000_000, SECOND, SECOND, 60 * SECOND, 86_400 * SECOND, YEAR]),
@@ -222,10 +221,8 @@ fn compare<A: Algorithm>(bench: &mut Bench, mut rules: [Rule; 2], steps: Vec<(La
 
 fn holds_for<A: Algorithm>() {
     let bench = RefCell::new(Bench::start());
-    let config =
-        Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() };
     let cases = ([rules(A::SHAPE), rules(A::SHAPE)], steps());
-    let outcome = TestRunner::new(config).run(&cases, |(rules, steps)| {
+    let outcome = runner(3).run(&cases, |(rules, steps)| {
         compare::<A>(&mut bench.borrow_mut(), rules, steps);
         Ok(())
     });

@@ -1,10 +1,12 @@
 //! The script on a real server, at times that the tests choose.
 
+mod hostile;
 mod mirror;
 #[path = "../../../tests/fleet/server.rs"]
 mod server;
 mod stored_form;
 
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tower_weir_core::{KeyId, Rate};
 use tower_weir_limiter::algorithm::{Rule, Shape};
 use tower_weir_limiter::store::{Action, Charge, Reply, Request};
@@ -55,6 +57,16 @@ impl Bench {
         command.arg(entry).arg("value").arg(value).arg("expires").arg(u64::MAX);
         command.exec(&mut self.connection).unwrap();
     }
+}
+
+/// Runs `eighths` / 8 of `PROPTEST_CASES`, since every step is a trip to the server.
+fn runner(eighths: u32) -> TestRunner {
+    let mut config = Config { failure_persistence: None, ..Config::default() };
+    config.cases = config.cases.div_ceil(8) * eighths;
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(5);
+    }
+    TestRunner::new(config)
 }
 
 fn job(name: &str, action: Action, charges: &[Charge<'_>]) -> Job {

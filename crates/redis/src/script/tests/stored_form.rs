@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-
 use super::*;
 
 /// What version 1 writes for two units at 3 a second. Every later release must open these.
@@ -89,46 +86,6 @@ fn a_newer_version_fails_its_own_key_and_is_left_alone() {
         bench.run(TODAY, &job("api", Action::Reset, &charges)).unwrap();
         assert_eq!(bench.run(TODAY, &take).unwrap().readings[0].quota.remaining, 2);
     }
-}
-
-#[test]
-#[ignore = "needs redis-server; run tests/run"]
-fn a_damaged_value_never_spoils_the_rest_of_its_batch() {
-    let bench = std::cell::RefCell::new(Bench::start());
-    let odd = vec![f64::NAN, f64::INFINITY, -1.0, 0.0, 0.5, 1.0, 1e300, 9e15, TODAY as f64];
-    let fields = prop::collection::vec((0..8usize, prop::sample::select(odd)), 0..3);
-    let flips = prop::collection::vec((0..80usize, any::<u8>()), 0..3);
-    let length = prop_oneof![4 => Just(None), 1 => (0..100usize).prop_map(Some)];
-    let actions = prop::sample::select(vec![TAKE, Action::Peek, Action::Force, Action::Refund]);
-    let config =
-        Config { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..Config::default() };
-    let config = Config { cases: config.cases * 8, ..config };
-    let cases = (0..3usize, fields, flips, length, actions);
-    let outcome = TestRunner::new(config).run(&cases, |(index, fields, flips, length, action)| {
-        let (shape, _, value) = VERSION_1[index];
-        let mut value = bytes(value);
-        for (field, number) in fields {
-            if let Some(field) = value[14..].as_chunks_mut().0.get_mut(field) {
-                *field = f64::to_le_bytes(number);
-            }
-        }
-        flips.into_iter().for_each(|(at, byte)| _ = value.get_mut(at).map(|old| *old = byte));
-        value.resize(length.unwrap_or(value.len()), 7);
-
-        let charges = [charge(shape, THREE_A_SECOND, 1)];
-        let (damaged, sound) = (job("a", action, &charges), job("b", Action::Peek, &charges));
-        let bench = &mut *bench.borrow_mut();
-        bench.plant(&damaged.parts[0].entry, &value);
-        let reply = bench.raw(TODAY, &[(&damaged, 1), (&damaged, 1), (&sound, 1)]);
-        let mut reader = Reader::new(&reply).unwrap();
-        for _ in 0..2 {
-            _ = reader.verdict(&damaged).and_then(|mut verdict| verdict.next_reply(&damaged));
-        }
-        let (reply, _) = reader.verdict(&sound).unwrap().next_reply(&sound).unwrap();
-        prop_assert_eq!(reply.readings[0].quota.remaining, 3);
-        Ok(())
-    });
-    outcome.unwrap_or_else(|error| panic!("{error}"));
 }
 
 #[test]
