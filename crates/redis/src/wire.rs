@@ -138,7 +138,8 @@ impl<'a> Reader<'a> {
 impl Verdict {
     /// The reply to the next of the job's calls, and whether that call was charged.
     pub(crate) fn next_reply(&mut self, job: &Job) -> Result<(Reply, bool), Failure> {
-        let mut reply = Reply { readings: Vec::new(), paused: self.paused };
+        let mut reply =
+            Reply { readings: Vec::with_capacity(job.parts.len()), paused: self.paused };
         let (taking, from_line) = match job.action {
             Action::Take { from_line } => (true, from_line),
             Action::Peek => (false, false),

@@ -24,6 +24,12 @@ for index = 2, #ARGV do
   forms[index - 1] = form
 end
 
+local function read(k)
+  local value = written[keys[k]]
+  if value == nil then return found[k] end
+  return value
+end
+
 -- Returns what was left of the pause in entry `k`, and makes it last for at least `hold`.
 local function pause(k, hold)
   local value, ends = read(k), clock

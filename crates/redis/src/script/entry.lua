@@ -23,16 +23,11 @@ end
 local keys = KEYS
 local found, written, latest_ms, lifetime = call('MGET', unpack(keys)), {}
 
-local function read(k)
-  local value = written[keys[k]]
-  if value == nil then return found[k] end
-  return value
-end
-
 -- Stores a value until `expires`, or deletes the entry if there is none.
 local function write(k, value, expires)
   if value then
-    local ms = floor((expires - clock) / 1000) + 1
+    local ms = (expires - clock) / 1000
+    ms = ms - ms % 1 + 1
     if ms ~= latest_ms then
       -- Servers differ in how they spell a large number. `%d` is quicker, but may have 32 bits.
       latest_ms, lifetime = ms, string.format(ms < 2 ^ 31 and '%d' or '%.0f', ms)

@@ -1,5 +1,5 @@
 -- Runs the batch's first jobs for as long as they are takes from one sound bucket whose rate has not
--- changed, which in most batches is all of them. It decides as `bucket.lua` does in half the time.
+-- changed, which in most batches is all of them. It decides as `bucket.lua` does, but sooner.
 
 local TAKE, TAKE_FROM_LINE, FORCE, REFUND, RESET = 1, 2, 4, 5, 6
 local BUCKET, WINDOW, ABSENT, UNREADABLE = 1, 2, '\0', '\255'
@@ -7,9 +7,10 @@ local plan = ARGV[1]
 local reply, done = { pack('<d', clock) }, 0
 
 do
+  local steps = { byte(plan, 1, -1) }
   local current, header, unit, gap_us, gap_part, burst_us, burst_part
   for k = 1, #plan / 2 do
-    local index, calls = byte(plan, 2 * k - 1, 2 * k)
+    local index, calls = steps[2 * k - 1], steps[2 * k]
     if index ~= current then
       local form = ARGV[index + 1]
       if #form ~= 96 then break end
@@ -20,7 +21,8 @@ do
       current, unit = index, 1000 * count
     end
 
-    local value, now, us, part = read(k), clock, clock, 0
+    local value, now, us, part = written[keys[k]], clock, clock, 0
+    if value == nil then value = found[k] end
     if value then
       if #value ~= 38 then break end
       local stored_header, fields
@@ -42,7 +44,8 @@ do
       end
       calls = calls - 1
     end
-    reply[2 * k], reply[2 * k + 1], done = value or ABSENT, char(calls), k
+    reply[2 * k] = value or ABSENT
+    reply[2 * k + 1], done = calls == 1 and '\1' or char(calls), k
   end
   if 2 * done == #plan then return table.concat(reply) end
 end
