@@ -21,8 +21,7 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
         if text.len() > MAX_LEN {
-            let length = format_args!("{} bytes long", text.len());
-            return Err(ConfigError::new("rate", length, FORM));
+            return Err(ConfigError::new("rate", format_args!("{} bytes long", text.len()), FORM));
         }
         parse(text).map_err(|allowed| ConfigError::new("rate", text, allowed))
     }
