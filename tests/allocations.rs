@@ -113,3 +113,19 @@ async fn a_client_s_stack_allocates_only_what_copying_the_request_does() {
         copy
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_line_keeps_room_for_the_usual_few_and_gives_back_what_a_rush_took() {
+    let limiter = RateLimitLayer::builder(RATE).build().unwrap().handle();
+    limiter.try_acquire(1).unwrap();
+    let bytes_kept_after = |waiters| {
+        let rush = || {
+            let mut line = Vec::from_iter((0..waiters).map(|_| limiter.acquire(1)));
+            line.iter_mut().for_each(|call| assert!(call.now_or_never().is_none()));
+        };
+        allocation_counter::measure(rush).bytes_current
+    };
+    let kept = bytes_kept_after(1_024);
+    assert!(kept > 1_024);
+    assert_eq!(bytes_kept_after(5_000), -kept);
+}

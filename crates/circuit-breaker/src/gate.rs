@@ -89,3 +89,44 @@ impl Gate {
         }
     }
 }
+
+/// A gate that knew nothing would leave every decision right, and only make calls take the lock.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sign_shows_every_outlook_that_concerns_no_probe_and_fits_its_word() {
+        let (gate, latest) = (Gate::new(1), Nanos::MAX >> KIND_BITS);
+        for (outlook, is_shown) in [
+            (Outlook::Closed(5), true),
+            (Outlook::ProbeWanted, false),
+            (Outlook::OpenUntil(latest), true),
+            (Outlook::OpenUntil(latest + 1), false),
+            (Outlook::ForcedOpen, true),
+            (Outlook::ProbesOut(5), false),
+        ] {
+            gate.publish(outlook, 0);
+            assert_eq!(gate.outlook(), is_shown.then_some(outlook));
+        }
+    }
+
+    #[test]
+    fn only_successes_of_this_generation_and_bucket_are_counted() {
+        let gate = Gate::new(4);
+        gate.publish(Outlook::Closed(5), 100);
+        let counted = [(5, 0), (5, 99), (5, 100), (4, 0), (6, 0)];
+        let counted = counted.map(|(admitted, now)| gate.count_success(admitted, now));
+        assert_eq!(counted, [true, true, false, false, false]);
+        assert_eq!([gate.drain(), gate.drain()], [2, 0]);
+    }
+
+    #[test]
+    fn a_full_stripe_sends_the_success_to_the_machine() {
+        let gate = Gate::new(1);
+        gate.publish(Outlook::Closed(5), 100);
+        gate.stripes[0].0.fetch_add(FULL - 1, AcqRel);
+        assert_eq!([(); 2].map(|()| gate.count_success(5, 0)), [true, false]);
+        assert_eq!(gate.drain(), FULL);
+    }
+}

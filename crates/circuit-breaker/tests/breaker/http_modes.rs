@@ -230,3 +230,19 @@ async fn a_handler_that_waits_on_a_limiter_of_its_own_is_not_cancelled() {
     layer.handle().force_open();
     assert_eq!(call.await.unwrap().status(), 201);
 }
+
+#[test]
+fn a_breaker_that_has_seen_no_host_is_closed_and_so_is_one_whose_hosts_all_are() {
+    let handle = touchy().build().unwrap().handle();
+    assert_eq!(handle.state(), Closed);
+    handle.force_open();
+    handle.key("http://a.test").force_closed();
+    assert_eq!(handle.state(), Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_breakers_refusal_makes_an_http_response() {
+    let rig = crate::support::Rig::new(CircuitBreakerLayer::builder());
+    rig.handle.force_open();
+    assert_eq!(refusal_response::<()>(rig.refusal().await).status(), 503);
+}

@@ -4,6 +4,8 @@
 
 mod control;
 #[cfg(feature = "http")]
+mod forgetting;
+#[cfg(feature = "http")]
 mod grpc;
 #[cfg(feature = "http")]
 mod http_modes;

@@ -141,3 +141,13 @@ async fn jitter_spreads_open_periods_below_the_setting() {
     assert_eq!(per_second[6..10].iter().sum::<u32>(), 400);
     assert!(per_second[6..10].iter().all(|&periods| periods > 40), "{per_second:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn answered_probes_keep_their_slots_whether_they_passed_or_failed() {
+    let rig = Rig::new(touchy().probes(3).probe_ratio(0.5));
+    rig.reach_half_open().await;
+    rig.repeat(1, ok).await;
+    rig.repeat(1, fail).await;
+    let _last = rig.launch(hang());
+    assert!(!rig.admits(ok()).await);
+}

@@ -143,3 +143,31 @@ fn the_future_is_small() {
     type Inner = std::future::Ready<Result<(), ()>>;
     assert!(size_of::<BreakerFuture<Inner, (), Plain, EveryError, Standard>>() <= 48);
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_every_probe_out_it_refuses_without_asking_the_inner_service() {
+    let rig = Rig::new(touchy());
+    rig.reach_half_open().await;
+    let _probe = rig.launch(hang());
+    rig.tally.busy.store(true, SeqCst);
+    assert_eq!(rig.admits(ok()).now_or_never(), Some(false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_describes_the_open_period_in_which_the_call_is_made() {
+    let rig = Rig::new(touchy());
+    rig.handle.force_open();
+    let mut service = rig.service().ready_oneshot().await.unwrap();
+    rig.handle.reset();
+    rig.repeat(1, fail).await;
+    let error = service.call(ok()).await.unwrap_err();
+    assert_eq!(error.rejection().unwrap().retry_after(), Some(secs(5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn backpressure_takes_readiness_back_when_the_circuit_opens() {
+    let rig = Rig::over(touchy().backpressure().build().unwrap());
+    let mut service = rig.service().ready_oneshot().await.unwrap();
+    rig.handle.force_open();
+    assert!(service.ready().now_or_never().is_none());
+}

@@ -182,3 +182,12 @@ fn counts_more_than_a_million_successes_in_one_bucket() {
     }
     assert_eq!(counts(&layer.handle()), (1_100_000, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_spends_its_time_inside_one_poll_is_slow() {
+    let rig = Rig::new(CircuitBreakerLayer::builder().slow_after(secs(1)).min_calls(1));
+    // `advance` moves the clock in its first poll.
+    let blocking = async { Ok(_ = futures_util::FutureExt::now_or_never(advance(secs(1)))) };
+    rig.run(Box::pin(blocking)).await.unwrap();
+    assert_eq!(rig.state(), Open);
+}

@@ -191,3 +191,50 @@ impl<L: Ledger> Shard<L> {
         }
     }
 }
+
+/// How much memory a shard takes, which its decisions do not show.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An entry is the moment until which it matters.
+    #[derive(Clone)]
+    struct Debts;
+
+    impl Ledger for Debts {
+        type Entry = Nanos;
+
+        fn fresh(&self) -> Nanos {
+            0
+        }
+
+        fn weight(&self, until: &Nanos, now: Nanos) -> u64 {
+            until.saturating_sub(now)
+        }
+    }
+
+    /// Offered 4,000 keys, each lighter than the last: key `n` refills at `4,000 - n`.
+    fn overfilled() -> (Shard<Debts>, Room) {
+        let mut shard = Shard::new(Debts);
+        let room = Room::new(Bound { max_keys: 1_000_000, refuse_newcomers: false });
+        for n in 0..4_000 {
+            shard.update(n, 0, &room, |_, until, _| *until = 4_000 - n);
+        }
+        (shard, room)
+    }
+
+    #[test]
+    fn a_shard_never_outgrows_its_buckets() {
+        let (shard, _) = overfilled();
+        assert_eq!([shard.entries.len(), shard.entries.capacity()], [MOST_KEYS; 2]);
+    }
+
+    #[test]
+    fn a_shard_shrinks_once_it_is_less_than_a_quarter_full() {
+        let (mut shard, room) = overfilled();
+        for (keys, capacity) in [(MOST_KEYS / 4, MOST_KEYS), (MOST_KEYS / 4 - 1, MOST_KEYS / 2)] {
+            shard.sweep(4_000 - keys as Nanos, &room, None);
+            assert_eq!((shard.entries.len(), shard.entries.capacity()), (keys, capacity));
+        }
+    }
+}

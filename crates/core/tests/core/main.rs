@@ -2,5 +2,7 @@
 
 mod errors;
 mod key_id;
+mod quota;
 mod rate;
+mod striped;
 mod table;

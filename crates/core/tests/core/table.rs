@@ -47,7 +47,7 @@ impl Table {
 
 #[test]
 fn nothing_is_forgotten_until_the_table_is_full() {
-    for max_keys in [1, 100, 3_300, 3_301, 20_000] {
+    for max_keys in [1, 100, 3_300, 3_301, 36 * 3_300] {
         let table = Table::new(max_keys, false);
         table.fill(0..max_keys as u32, 0, 5);
         assert_eq!((table.0.len(), table.remembered(0..max_keys as u32, 0)), (max_keys, max_keys));
@@ -98,6 +98,36 @@ fn refilled_keys_leave_unaided_as_others_arrive() {
     table.fill(0..50_000, 0, 5);
     table.fill(50_000..56_000, 10, 5);
     assert_eq!(table.0.len(), 6_000);
+}
+
+#[test]
+fn a_table_with_room_drops_refilled_keys_only_every_ten_seconds() {
+    let table = Table::new(1_000, false);
+    table.fill(0..50, 100, 1);
+    table.fill(50..51, 109, 5);
+    assert_eq!(table.0.len(), 51);
+    table.fill(51..52, 110, 5);
+    assert_eq!(table.0.len(), 2);
+}
+
+#[test]
+fn a_sweep_that_frees_under_half_a_batch_is_not_repeated_for_the_next_newcomers() {
+    // A batch is 10 of these 160 keys. One newcomer more arrives than the first sweep frees.
+    for (light, keys_afterwards) in [(4, 160), (5, 156)] {
+        let table = Table::new(160, false);
+        table.fill(0..light, 0, 1);
+        table.fill(light..160, 0, 9);
+        table.fill(1_000..1_001 + light, 0, 1);
+        assert_eq!(table.0.len(), keys_afterwards, "{light} light keys");
+    }
+}
+
+#[test]
+fn a_table_of_one_key_gives_its_place_to_a_heavier_one() {
+    let table = Table::new(1, false);
+    table.fill(0..1, 0, 1);
+    table.fill(1..2, 0, 2);
+    assert_eq!([table.remembered(0..1, 0), table.remembered(1..2, 0)], [0, 1]);
 }
 
 #[test]

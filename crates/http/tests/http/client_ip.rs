@@ -265,3 +265,19 @@ proptest! {
         prop_assert_eq!(list.contains(&(&request).into()), expected);
     }
 }
+
+#[test]
+fn a_quote_means_nothing_outside_the_forwarded_header() {
+    assert_client(
+        &ClientIp::hops(2).unwrap(),
+        &[r#"x-forwarded-for: 203.0.113.7, "x"#],
+        "203.0.113.7",
+    );
+}
+
+#[test]
+fn a_network_that_is_wider_than_the_ipv4_range_in_it_stays_ipv6() {
+    let list = ClientIp::peer().within(["64:ff9b::/32"]).unwrap();
+    let allows = |peer| list.contains(&(&request_from(peer, &[])).into());
+    assert_eq!(["64:ff9b:2::1", "192.0.2.1"].map(allows), [true, false]);
+}

@@ -16,6 +16,13 @@ async fn a_sleep_that_would_outlast_the_deadline_returns_the_failure_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn so_does_a_sleep_that_would_end_just_at_the_deadline() {
+    let builder = steady().backoff(ms(600), ms(600)).deadline(secs(1));
+    let service = builder.build().unwrap().layer(backend(ms(400), fail).0);
+    assert_eq!(service.oneshot(()).await.unwrap_err().to_string(), "failure 1");
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_call_gets_the_whole_deadline_and_no_more_however_old_the_client() {
     let heard = Log::new();
     let (service, calls) = backend(ms(600), fail);

@@ -97,3 +97,10 @@ async fn plain_requests_get_no_grpc_headers() {
     let fields = seen.take().into_iter().map(|(_, sent)| sent.headers().len());
     assert_eq!(Vec::from_iter(fields), [0, 0, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_counts_the_attempts_before_it_without_a_deadline_too() {
+    let (server, seen) = upstream(|_| status("14", None));
+    opted_in().build().unwrap().layer(server).oneshot(call().body(()).unwrap()).await.unwrap();
+    assert_eq!(seen.take()[2].1.headers()["grpc-previous-rpc-attempts"], "2");
+}

@@ -6,11 +6,11 @@ use tokio::time::{Instant, sleep};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir_http::refusal_response;
 use tower_weir_jitter_retry::{
-    AttemptCount, BoxError, GiveUp, Jitter, Key, KeyConfig, LayerKind, Outbound, Rate, Reason,
-    Rejection, Repeat, RetryBuilder, RetryConfig, RetryOverride,
+    AttemptCount, BoxError, Event, GiveUp, Jitter, Key, KeyConfig, LayerKind, Outbound, Rate,
+    Reason, Rejection, Repeat, RetryBuilder, RetryConfig, RetryOverride,
 };
 
-use crate::support::{Heard, Log, circuit_open, ms, secs};
+use crate::support::{Heard, Log, circuit_open, failing, ms, secs, steady};
 use crate::upstream::{Reply, get, outbound, reply, request, times, upstream};
 
 /// When `request` reaches a server that always gives the same answer.
@@ -241,4 +241,18 @@ async fn budgets_are_bounded_however_many_hosts_fail() {
     // A full table has 16 more seats for newcomers.
     assert!((2..=50 + 16).contains(&budgets.len()), "{}", budgets.len());
     assert_eq!(budgets[0].host.as_deref(), Some("0.test"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_name_the_host_where_there_is_one() {
+    let hosts = Log::new();
+    let heard = hosts.clone();
+    let note_host = move |event: &Event<'_>| _ = heard.push(event.host.map(str::to_owned));
+    let client = outbound().attempts(2).on_event(note_host.clone()).build().unwrap();
+    client.layer(upstream(|_| reply(503, &[])).0).oneshot(get()).await.unwrap();
+    assert_eq!(hosts.take(), vec![Some("a.test".to_owned()); 2]);
+
+    let plain = steady().attempts(2).on_event(note_host).build().unwrap();
+    plain.layer(failing().0).oneshot(()).await.unwrap_err();
+    assert_eq!(hosts.take(), [None, None]);
 }

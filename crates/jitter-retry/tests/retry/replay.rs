@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_weir_jitter_retry::{BoxError, GiveUp, ReplayBody};
+use tower_weir_jitter_retry::{BoxError, GiveUp, ReplayBody, RetryHandle};
 
 use crate::support::{Heard, Log};
 use crate::upstream::{outbound, request};
@@ -29,6 +29,7 @@ struct Exchange<B> {
     attempts: mpsc::UnboundedReceiver<(Request<ReplayBody<B>>, oneshot::Sender<u16>)>,
     call: JoinHandle<u16>,
     heard: Log<Heard>,
+    handle: RetryHandle,
 }
 
 impl<B: Body + Send + 'static> Exchange<B> {
@@ -40,11 +41,12 @@ impl<B: Body + Send + 'static> Exchange<B> {
             async { Response::builder().status(status.await.unwrap()).body(()) }
         });
         let heard = Log::new();
-        let client = outbound().replay(cap).listener(heard.clone()).build().unwrap().layer(server);
+        let layer = outbound().replay(cap).listener(heard.clone()).build().unwrap();
+        let (client, handle) = (layer.layer(server), layer.handle());
         let request = request("PUT").version(Version::HTTP_2).header("a", "b").extension(7u8);
         let call = client.oneshot(request.body(body).unwrap());
         let call = tokio::spawn(async { call.await.unwrap().status().as_u16() });
-        Self { attempts, call, heard }
+        Self { attempts, call, heard, handle }
     }
 
     async fn next(&mut self) -> (ReplayBody<B>, oneshot::Sender<u16>) {
@@ -58,6 +60,7 @@ impl<B: Body + Send + 'static> Exchange<B> {
     async fn assert_not_replayed(self) {
         assert_eq!(self.call.await.unwrap(), 503);
         assert_eq!(self.heard.take(), [Heard::GaveUp(1, GiveUp::BodyNotReplayable)]);
+        assert_eq!(self.handle.snapshot().budgets[0].available, 10, "it paid for no retry");
     }
 }
 

@@ -105,3 +105,41 @@ async fn observing_is_always_ready() {
     assert_eq!(run(&service, 0..3).await, [None; 3]);
     assert_eq!((start.elapsed(), journal.take().len()), (ms(0), 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_held_permit_counts_against_a_limit_on_calls_too() {
+    let calls = RateLimitLayer::limit(Rate::per_hour(1)).every_call();
+    let builder = BurstBucketLayer::builder(Rate::per_second(9), 9).and("calls", calls);
+    let (mut service, _) = over_backend(&builder.backpressure().build().unwrap());
+    let _holder = service.clone().ready_oneshot().await.unwrap();
+    assert!(service.ready().now_or_never().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_never_waited_earns_no_allowance_for_the_timer() {
+    let layer = RateLimitLayer::builder(Rate::per_second(100)).backpressure().build().unwrap();
+    let (mut service, _) = over_backend(&layer);
+    for idle in [11_000, 9_500] {
+        service.ready().await.unwrap().call(0).await.unwrap();
+        tokio::time::advance(std::time::Duration::from_micros(idle)).await;
+    }
+    assert!(service.ready().now_or_never().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn behind_an_abandoned_clone_a_waiter_looks_seldom_and_is_at_most_a_quarter_late() {
+    let layer = BurstBucketLayer::builder(Rate::per_second(1), 1).backpressure().build().unwrap();
+    let (mut service, _) = over_backend(&layer);
+    let holder = service.clone().ready_oneshot().await.unwrap();
+    let mut abandoned = service.clone();
+    assert!(abandoned.ready().now_or_never().is_none());
+    tokio::spawn(sleep(secs(100)).map(|()| drop(holder)));
+
+    let (start, mut looks) = (Instant::now(), 0);
+    let look = |cx: &mut std::task::Context<'_>| {
+        looks += 1;
+        service.poll_ready(cx)
+    };
+    std::future::poll_fn(look).await.unwrap();
+    assert!(start.elapsed() <= secs(125) && looks < 30, "{looks} looks in {:?}", start.elapsed());
+}

@@ -217,3 +217,22 @@ async fn a_custom_refusal_states_the_wait_and_a_fallback_does_not() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_would_have_been_refused_is_not_settled_either() {
+    let builder = BurstBucketLayer::inbound(Rate::per_second(1), 1).observe_only();
+    let layer = builder.charge_reported().build().unwrap();
+    let server = layer.layer(service_fn(handler));
+    server.send(from(1)).await;
+    server.send(from(1).header("used", 9)).await;
+    sleep(secs(1)).await;
+    assert_eq!(layer.handle().snapshot().tokens, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_limiters_refusal_makes_an_http_response() {
+    let layer = RateLimitLayer::builder(Rate::per_second(1)).max_wait(ms(0)).build().unwrap();
+    let mut calls = offer(&over_backend(&layer).0, 0..2).await;
+    let rejection = calls.remove(1).await.unwrap().unwrap_err().rejection().unwrap().clone();
+    assert_eq!(tower_weir_limiter::refusal_response::<()>(rejection).status(), 429);
+}

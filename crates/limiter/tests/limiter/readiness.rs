@@ -55,15 +55,13 @@ async fn the_head_is_charged_when_it_leaves_and_not_while_the_service_is_busy() 
 #[tokio::test(start_paused = true)]
 async fn the_head_lets_go_of_the_service_if_the_limit_tightens_meanwhile() {
     let inner = ConcurrencyLimit::new(Backend::new(), 1);
-    let layer = RateLimitLayer::builder(Rate::per_second(1)).build().unwrap();
-    let _calls = offer(&layer.layer(inner.clone()), 0..2).await;
+    let builder = BurstBucketLayer::builder(Rate::per_second(1), 2).cost(|cost: &u32| *cost);
+    let layer = builder.build().unwrap();
+    let _calls = offer(&layer.layer(inner.clone()), [2, 1]).await;
     let busy = inner.clone().ready_oneshot().await.unwrap();
-    sleep(ms(999)).await;
-    layer.handle().set_rate(Rate::per_second(2)).unwrap();
-    sleep(ms(1)).await;
-    settle(1).await;
+    sleep(ms(1_500)).await;
 
-    layer.handle().set_rate(Rate::per_hour(1)).unwrap();
+    layer.handle().set_burst(1).unwrap();
     drop(busy);
     settle(1).await;
     assert!(inner.oneshot(9).now_or_never().is_some());

@@ -1,7 +1,8 @@
 //! Several limits on one call, and tiers.
 
+use futures_util::FutureExt;
 use tokio::time::sleep;
-use tower::{Layer, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_weir_limiter::{Key, QuotaHeaders, Rate, RequestHead};
 
 use crate::support::*;
@@ -123,4 +124,45 @@ async fn one_tier_does_not_wait_behind_another() {
     };
     let (_, waited) = tokio::join!(biased; server.send(from(1)), paid);
     assert_eq!((waited, start.elapsed()), (ms(0), secs(60)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_reaches_each_limit_under_its_own_key() {
+    let per_key = RateLimitLayer::limit(Rate::per_hour(1)).key(Key::header("x-key").unwrap());
+    let builder = BurstBucketLayer::inbound(Rate::per_hour(1), 1).per_ip().and("key", per_key);
+    let server = builder.count_only(|_| false).build().unwrap().layer(service_fn(handler));
+    assert_eq!(server.admits(3, || from(1).header("x-key", "a").header("slow", 5)).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_on_calls_stops_counting_those_that_have_left_the_line() {
+    let calls = BurstBucketLayer::limit(Rate::per_second(1), 1).every_call();
+    let builder = BurstBucketLayer::builder(Rate::per_second(100), 100).and("calls", calls);
+    let layer = builder.max_wait(secs(3)).build().unwrap();
+    let waiting = offer(&over_backend(&layer).0, 0..4).await;
+    waiting[2].abort();
+    settle(1).await;
+    assert_eq!(layer.handle().try_acquire(1).unwrap_err().retry_after(), Some(secs(3)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_limits_that_ask_for_the_same_wait_the_first_is_described() {
+    let builder = RateLimitLayer::inbound(Rate::per_minute(1)).headers(QuotaHeaders::Ietf);
+    let layer = builder.name("own").and("other", RateLimitLayer::limit(Rate::per_minute(1)));
+    let server = layer.build().unwrap().layer(service_fn(handler));
+    server.send(from(1)).await;
+    assert_eq!(server.send(from(1)).await.headers()["ratelimit"], "\"own\";r=0;t=60");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_wait_in_a_global_limits_line_is_known_to_a_call_that_was_made_before_it_formed() {
+    let all = BurstBucketLayer::limit(Rate::per_second(1), 1).global();
+    let builder = BurstBucketLayer::builder(Rate::per_second(9), 9).key(|n: &u32| *n);
+    let (mut service, _) =
+        over_backend(&builder.and("all", all).max_wait(secs(1)).build().unwrap());
+    run(&service, [0]).await;
+    let early = service.ready().await.unwrap().call(1);
+    let _line = offer(&service, [2]).await;
+    let error = early.now_or_never().unwrap().unwrap_err();
+    assert_eq!(error.rejection().unwrap().retry_after(), Some(secs(2)));
 }
