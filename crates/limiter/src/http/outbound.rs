@@ -81,8 +81,10 @@ fn announce(limiter: &Limiter, claim: &Claim, lesson: &Lesson, host: Option<&str
     if let Some(per_second) = lesson.lowered {
         report(EventKind::RateLowered { per_second });
     }
-    if let Some(per_second) = lesson.raised {
+    if lesson.sooner {
         limiter.lines.nudge(limiter.line_for(claim, 0));
+    }
+    if let Some(per_second) = lesson.raised {
         report(EventKind::RateRaised { per_second });
     }
 }

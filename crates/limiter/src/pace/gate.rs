@@ -54,7 +54,7 @@ impl Gate {
     #[inline]
     pub(crate) fn decide(&self, share: &Share, ask: &Ask<'_>, tally: &mut Tally) -> Departure {
         let departure = self.0.update(share.key, ask.now, |bounds, host, now| {
-            tally.note_wait(share.limit, host.pace.wait(bounds, now, share.ahead, share.cost));
+            tally.note_wait(share.limit, host.pace.wait(bounds, now, share.ahead));
             if !(ask.take && tally.passes()) {
                 return Departure::default();
             }

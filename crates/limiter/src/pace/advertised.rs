@@ -1,0 +1,70 @@
+//! What a server's headers say is left of the quota.
+//!
+//! The rest is not spread over the time until it is renewed: that would slow a small job under a
+//! large quota, and starve the client of a bucket, which refills all the while.
+
+use tower_weir_core::time::{Nanos, SECOND};
+
+use super::Feedback;
+use super::gap::{Gap, Mark};
+
+#[derive(Debug, Default)]
+pub(super) struct Advertised {
+    /// The units sent up to and including the latest call to report.
+    reported: u64,
+    remaining: u64,
+    renews_at: Nanos,
+    /// The longest time to renewal that was seen, which stands in for an unstated window.
+    window: Nanos,
+    /// Once this many units have left, the calls in flight will have used up the quota.
+    allowance: u64,
+    closed_until: Nanos,
+}
+
+impl Advertised {
+    /// Takes in a report. Calls in flight count against it until `enforce_until`, if that is set.
+    pub(super) fn note(
+        &mut self,
+        left: Mark,
+        cost: u64,
+        (remaining, reset): (u64, Nanos),
+        enforce_until: Option<Nanos>,
+    ) {
+        self.window = self.window.max(reset);
+        if left.sent < self.reported {
+            return;
+        }
+        // Resets are rounded up to seconds, so a window's earliest report is its most exact.
+        let renews_at = left.at.saturating_add(reset);
+        let agrees =
+            (renews_at.saturating_sub(SECOND).max(left.at)..renews_at).contains(&self.renews_at);
+        if remaining > self.remaining || !agrees {
+            self.renews_at = renews_at;
+        }
+        let refilled = self.reported > 0 && remaining >= self.remaining;
+        (self.reported, self.remaining) = (left.sent + cost, remaining);
+        if refilled {
+            self.closed_until = 0;
+        } else if let Some(latest) = enforce_until {
+            // The server may count calls where the client counts cost.
+            self.allowance = self.reported.saturating_add(remaining.saturating_mul(cost));
+            self.closed_until = self.renews_at.min(latest);
+        }
+    }
+
+    /// When a call may leave after `sent` units have.
+    pub(super) fn opens_at(&self, sent: u64) -> Nanos {
+        if sent >= self.allowance { self.closed_until } else { 0 }
+    }
+
+    pub(super) fn renews_at(&self) -> Nanos {
+        self.renews_at
+    }
+
+    /// The pace that the size of the quota promises for calls of this cost.
+    pub(super) fn promised(&self, feedback: &Feedback, cost: u64) -> Option<Gap> {
+        let window = feedback.window.unwrap_or(self.window);
+        let limit = feedback.limit.filter(|limit| *limit > 0 && window > 0)?;
+        Some(Gap::new(window, limit.saturating_mul(cost)))
+    }
+}
