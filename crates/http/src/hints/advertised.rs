@@ -70,7 +70,8 @@ fn named(state: &str, lines: &Lines<'_>) -> Option<Advertised> {
     };
     let name = item(state);
     let policy = members(lines, Field::Policy).find(|policy| item(policy) == name).unwrap_or("");
-    if parameter(policy, "qu").is_some_and(|unit| unit != "requests") {
+    // The draft has spelled the default unit both ways.
+    if parameter(policy, "qu").is_some_and(|unit| !matches!(unit, "request" | "requests")) {
         return None;
     }
     Some(Advertised {

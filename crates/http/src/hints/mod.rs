@@ -6,7 +6,7 @@ mod time;
 
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
 pub use self::advertised::Advertised;
 use self::lines::{Field, Lines};
@@ -31,17 +31,8 @@ pub struct Hints {
 
 impl Hints {
     /// Reads a response. Fields that are malformed, over 1 KiB or stale from a cache are ignored.
-    #[inline]
     pub fn read(head: &ResponseHead<'_>) -> Self {
-        Self::from_fields(head.status, head.headers)
-    }
-
-    /// Reads the trailers that end a gRPC response.
-    pub fn read_trailers(trailers: &HeaderMap) -> Self {
-        Self::from_fields(StatusCode::OK, trailers)
-    }
-
-    fn from_fields(status: StatusCode, headers: &HeaderMap) -> Self {
+        let (status, headers) = (head.status, head.headers);
         let too_many = status == StatusCode::TOO_MANY_REQUESTS;
         if !headers.keys().any(|name| Field::named(name.as_str()).is_some()) {
             return Self { refused: too_many, ..Self::default() };

@@ -185,6 +185,14 @@ fn of_several_ietf_quotas_the_tightest_that_counts_requests_is_read() {
 }
 
 #[test]
+fn either_spelling_of_the_default_unit_counts_requests() {
+    for unit in ["request", "requests"] {
+        let policy = format!("ratelimit-policy: api;q=20;w=60;qu=\"{unit}\"");
+        assert_eq!(read(200, &[&policy, "ratelimit: api;r=7;t=9"]).quota, quota(7, 9, 20, 60));
+    }
+}
+
+#[test]
 fn what_a_cache_held_is_stale() {
     let aged = |age| read(503, &[age, "retry-after: 10", "x-ratelimit-remaining: 0"]);
     assert_eq!((aged("age: 0").wait, aged("age: 0").quota), (Some(secs(10)), quota(0, 0, 0, 0)));
@@ -207,7 +215,6 @@ fn grpc_pushback_is_a_wait_or_forbids_a_retry() {
         let lines = [code.as_str(), &format!("grpc-retry-pushback-ms: {pushback}")];
         let expected = Hints { refused, wait, retry, quota: None };
         assert_eq!(read(200, &lines), expected, "{lines:?}");
-        assert_eq!(Hints::read_trailers(&headers(&lines)), expected, "{lines:?}");
     }
 }
 
