@@ -33,7 +33,6 @@ mod line;
 mod meter;
 mod mode;
 #[cfg(feature = "http")]
-#[allow(dead_code)]
 mod pace;
 mod remote;
 mod reservation;

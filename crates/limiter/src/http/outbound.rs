@@ -47,7 +47,7 @@ impl<In, Out> Serves<Request<In>, Response<Out>> for Outbound {
 
         let feedback = feedback(&Hints::read(&head));
         if let Some((lesson, host)) =
-            gate.learn(claim.key(0), limiter.clock.now(), claim.departure(), &feedback)
+            gate.learn(claim.key(0), &limiter.clock, claim.departure(), &feedback)
         {
             announce(limiter, claim, &lesson, host.as_deref());
         }

@@ -22,6 +22,14 @@ pub(super) struct Advertised {
 }
 
 impl Advertised {
+    /// What is left, and for how long. A count with no time, as Shopify sends, is taken to last a
+    /// second, unless it is stuck at zero.
+    pub(super) fn report(&self, feedback: &Feedback) -> Option<(u64, Nanos)> {
+        let remaining = feedback.remaining?;
+        let assumed = (remaining > 0 || self.remaining > 0).then_some(SECOND);
+        Some((remaining, feedback.reset.or(assumed)?))
+    }
+
     /// Takes in a report. Calls in flight count against it until `enforce_until`, if that is set.
     pub(super) fn note(
         &mut self,
@@ -30,7 +38,6 @@ impl Advertised {
         (remaining, reset): (u64, Nanos),
         enforce_until: Option<Nanos>,
     ) {
-        self.window = self.window.max(reset);
         if left.sent < self.reported {
             return;
         }
@@ -38,7 +45,8 @@ impl Advertised {
         let renews_at = left.at.saturating_add(reset);
         let agrees =
             (renews_at.saturating_sub(SECOND).max(left.at)..renews_at).contains(&self.renews_at);
-        if remaining > self.remaining || !agrees {
+        let stated = self.window > 0;
+        if remaining > self.remaining || !(stated && agrees) {
             self.renews_at = renews_at;
         }
         let refilled = self.reported > 0 && remaining >= self.remaining;
@@ -62,7 +70,8 @@ impl Advertised {
     }
 
     /// The pace that the size of the quota promises for calls of this cost.
-    pub(super) fn promised(&self, feedback: &Feedback, cost: u64) -> Option<Gap> {
+    pub(super) fn promised(&mut self, feedback: &Feedback, cost: u64) -> Option<Gap> {
+        self.window = self.window.max(feedback.reset.unwrap_or(0));
         let window = feedback.window.unwrap_or(self.window);
         let limit = feedback.limit.filter(|limit| *limit > 0 && window > 0)?;
         Some(Gap::new(window, limit.saturating_mul(cost)))

@@ -31,6 +31,11 @@ impl Gap {
         saturate(u128::from(span) * PICOS_PER_NANO / u128::from(self.0.max(1)))
     }
 
+    /// This pace in thousandths of `ceiling`, which it does not exceed.
+    pub(super) fn share_of(self, ceiling: Rate) -> u64 {
+        (u128::from(Self::of(ceiling).0) * 1_000 / u128::from(self.0.max(1))).min(1_000) as u64
+    }
+
     pub(super) fn slower(self, permille: u64) -> Self {
         Self(saturate((u128::from(self.0) * (1_000 + u128::from(permille))).div_ceil(1_000)))
     }

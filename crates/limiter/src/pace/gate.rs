@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_weir_core::KeyId;
+use tower_weir_core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tower_weir_core::table::{Bound, KeyTable, Ledger};
-use tower_weir_core::time::{Nanos, SECOND, nanos};
+use tower_weir_core::time::{Clock, Nanos, SECOND, nanos};
 
 use super::{Bounds, Departure, Feedback, Lesson, Pace};
 use crate::algorithm::{Rule, Shape};
@@ -15,7 +16,11 @@ use crate::tally::{Ask, Tally};
 /// How long a host that has taught nothing is remembered, so that its answers find its name.
 const LINGER: Nanos = 60 * SECOND;
 
-pub(crate) struct Gate(KeyTable<Bounds>);
+pub(crate) struct Gate {
+    hosts: KeyTable<Bounds>,
+    /// Some host has said something about its quota. Until then, ordinary answers teach nothing.
+    alert: AtomicBool,
+}
 
 #[derive(Default)]
 pub(crate) struct Host {
@@ -43,17 +48,18 @@ fn bounds(rule: Rule, max_pause: Duration) -> Bounds {
 
 impl Gate {
     pub(crate) fn new(rule: Rule, max_pause: Duration, max_keys: usize) -> Self {
-        Self(KeyTable::new(bounds(rule, max_pause), Bound { max_keys, refuse_newcomers: false }))
+        let bound = Bound { max_keys, refuse_newcomers: false };
+        Self { hosts: KeyTable::new(bounds(rule, max_pause), bound), alert: AtomicBool::new(false) }
     }
 
     pub(crate) fn set_bounds(&self, rule: Rule, max_pause: Duration, now: Nanos) {
-        self.0.revise(now, |_| bounds(rule, max_pause), |_, _, _, _| {});
+        self.hosts.revise(now, |_| bounds(rule, max_pause), |_, _, _, _| {});
     }
 
     /// Notes the wait, and records a departure if the ask takes and every limit has room.
     #[inline]
     pub(crate) fn decide(&self, share: &Share, ask: &Ask<'_>, tally: &mut Tally) -> Departure {
-        let departure = self.0.update(share.key, ask.now, |bounds, host, now| {
+        let departure = self.hosts.update(share.key, ask.now, |bounds, host, now| {
             tally.note_wait(share.limit, host.pace.wait(bounds, now, share.ahead));
             if !(ask.take && tally.passes()) {
                 return Departure::default();
@@ -72,11 +78,17 @@ impl Gate {
     pub(crate) fn learn(
         &self,
         key: KeyId,
-        now: Nanos,
+        clock: &Clock,
         departure: Departure,
         feedback: &Feedback,
     ) -> Option<(Lesson, Option<Arc<str>>)> {
-        let learned = self.0.update(key, now, |bounds, host, now| {
+        if !self.alert.load(Relaxed) {
+            if feedback.is_ordinary() {
+                return None;
+            }
+            self.alert.store(true, Relaxed);
+        }
+        let learned = self.hosts.update(key, clock.now(), |bounds, host, now| {
             let lesson = host.pace.learn(bounds, now, departure, feedback);
             (lesson != Lesson::default()).then(|| (lesson, host.name.clone()))
         });
@@ -85,19 +97,20 @@ impl Gate {
 
     /// Takes up a pause that was asked of another replica.
     pub(crate) fn pause(&self, key: KeyId, now: Nanos, pause: Nanos) {
-        self.0.update(key, now, |bounds, host, now| {
+        self.alert.store(true, Relaxed);
+        self.hosts.update(key, now, |bounds, host, now| {
             host.pace.pause_until(bounds, now, now.saturating_add(pause));
         });
     }
 
     pub(crate) fn forget(&self, key: KeyId, now: Nanos) {
-        self.0.update(key, now, |_, host, _| host.pace = Pace::default());
+        self.hosts.update(key, now, |_, host, _| host.pace = Pace::default());
     }
 
     /// The name and pace of each host that is held below the ceiling.
     pub(crate) fn slowed(&self, now: Nanos) -> Vec<(Option<Arc<str>>, f64)> {
         let mut slowed = Vec::new();
-        self.0.revise(now, Bounds::clone, |bounds, _, host, now| {
+        self.hosts.revise(now, Bounds::clone, |bounds, _, host, now| {
             slowed.extend(host.pace.per_second(bounds, now).map(|pace| (host.name.clone(), pace)));
         });
         slowed

@@ -1,0 +1,9 @@
+//! How an `outbound` limiter follows a server, simulated on a paused clock.
+
+mod advertised;
+mod grid;
+mod pauses;
+mod refusals;
+mod run;
+mod script;
+mod server;
