@@ -8,9 +8,10 @@ use bytes::Bytes;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Body;
+use hyper::client::conn::http1 as http1_client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{self, Client};
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
@@ -81,6 +82,22 @@ async fn errors_that_cannot_pass_are_tried_once() {
     }
     layer.layer(hyper()).oneshot(request("GET", "/relative")).await.unwrap_err();
     assert_eq!((retries(&layer), layer.handle().snapshot().retry.gave_up), (0, 0));
+}
+
+#[tokio::test]
+async fn a_get_whose_connection_task_is_dropped_is_retried() {
+    let send = tower::service_fn(async |request: Request<Full<Bytes>>| {
+        let (near, mut far) = tokio::io::duplex(1_024);
+        let (mut sender, connection) = http1_client::handshake(TokioIo::new(near)).await?;
+        let (task, response) = (tokio::spawn(connection), sender.send_request(request));
+        far.read_u8().await.unwrap();
+        task.abort();
+        response.await
+    });
+    let layer = layer();
+    let error = layer.layer(send).oneshot(request("GET", "http://a/")).await.unwrap_err();
+    assert!(error.downcast_ref::<hyper::Error>().unwrap().is_user());
+    assert_eq!(retries(&layer), 2);
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ use tonic::transport::{ClientTlsConfig, Endpoint};
 use tonic_health::pb::health_client::HealthClient;
 use tower::ServiceExt;
 
+use crate::mock::ms;
 use crate::reqwest_client::plain;
 use crate::sockets::{layer, listen, retries};
 use crate::tonic_channel::ask;
@@ -76,4 +77,15 @@ async fn a_bad_certificate_is_tried_once_and_a_broken_handshake_again() {
     for (error, retries) in outcomes(hangs_up).await {
         assert_eq!(retries, 2, "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_handshake_that_tonic_times_out_is_tried_again() {
+    let silent = listen(async |mut socket| socket.read_to_end(&mut Vec::new()).await).await;
+    let tls = ClientTlsConfig::new().timeout(ms(20));
+    let (_installed, layer) = (provider(), layer());
+    let endpoint = Endpoint::from_shared(format!("https://{silent}/")).unwrap();
+    let channel = layer.tonic(endpoint.tls_config(tls).unwrap().connect_lazy());
+    let error = HealthClient::new(channel).check(ask("")).await.unwrap_err();
+    assert_eq!(retries(&layer), 2, "{error:?}");
 }

@@ -43,8 +43,10 @@ pub(super) fn fate(error: &AnyError) -> Option<Fate> {
     if hyper.is_canceled() {
         return Some(Fate::NeverSent);
     }
-    // A "user" error with a cause is the failure of the request's own body.
-    let body_failed = hyper.is_user() && error.source().is_some();
+    // A "user" error with a cause is the failure of the request's own body, or else the end of the
+    // connection's task. Only the message tells them apart.
+    let body_failed =
+        hyper.is_user() && error.source().is_some() && hyper.to_string() != "dispatch task is gone";
     (hyper.is_parse() || body_failed).then_some(Fate::Permanent)
 }
 
@@ -58,7 +60,10 @@ fn failure_to_connect(error: &AnyError) -> Fate {
     let passes = match chain(error).filter_map(io_kind).last() {
         Some(kind) => !matches!(kind, InvalidData | InvalidInput | Other | Unsupported),
         None => chain(error).any(|cause| {
-            cause.is::<hyper::Error>() || cause.is::<tower::timeout::error::Elapsed>()
+            cause.is::<hyper::Error>()
+                || cause.is::<tower::timeout::error::Elapsed>()
+                // tonic's, whose type is private.
+                || cause.to_string() == "TLS handshake timeout."
         }),
     };
     if passes { Fate::NeverSent } else { Fate::Permanent }
