@@ -1,7 +1,7 @@
 //! Decisions a second through a `shared` limiter, beside one script call per request.
 //!
 //! `cargo run --release --features redis --bin fleet [THREADS [LOAD]]` starts a server of its own, and
-//! takes about 45 s. One thread, the default, leaves a second core to the server.
+//! takes about 40 s. One thread, the default, leaves a second core to the server.
 
 #[path = "../../../crates/redis/tests/fleet/server.rs"]
 mod server;
@@ -12,14 +12,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use http::{Request, Response};
+use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{Client, IntoConnectionInfo, Script};
 use server::Server;
 use tokio::time::Instant;
 use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_weir::{BurstBucketLayer, Rate, Reason, RedisStore, WhenDown};
+use tower_weir::{BurstBucketLayer, Key, Rate, RateLimitLayer, Reason, RedisStore, WhenDown};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(500);
 
 /// The least that a token bucket on the server's clock can do. It returns the wait.
@@ -39,9 +41,19 @@ struct Load {
     keys: u32,
     rate: Rate,
     burst: u32,
+    store: Setup,
     /// What every measured call must come to.
     admitted: bool,
     warm_up: Duration,
+}
+
+#[derive(Clone, Copy)]
+enum Setup {
+    Bucket,
+    /// `RateLimitLayer::inbound`, whose entries are logs.
+    Window,
+    /// A bucket whose calls are batched by slot, as for a cluster, though one server has them all.
+    Sharded,
 }
 
 const MANY: Load = Load {
@@ -50,11 +62,12 @@ const MANY: Load = Load {
     keys: 10_000,
     rate: Rate::per_second(1),
     burst: 1_000_000_000,
+    store: Setup::Bucket,
     admitted: true,
     warm_up: ROUND,
 };
 
-const LOADS: [Load; 4] = [
+const LOADS: [Load; 6] = [
     MANY,
     Load { name: "256 callers, one hot key", keys: 1, ..MANY },
     Load {
@@ -67,6 +80,8 @@ const LOADS: [Load; 4] = [
         ..MANY
     },
     Load { name: "One caller, 10,000 keys", callers: 1, ..MANY },
+    Load { name: "256 callers, 10,000 keys, batched by slot", store: Setup::Sharded, ..MANY },
+    Load { name: "256 callers, 10,000 keys, a window", store: Setup::Window, ..MANY },
 ];
 
 /// Takes a key, and says whether its call was admitted.
@@ -80,10 +95,14 @@ impl<S> Decider for S where
 {
 }
 
-async fn per_request(server: &Server, load: Load) -> impl Decider + use<> {
+async fn connect(server: &Server) -> MultiplexedConnection {
     let info = server.url().into_connection_info().unwrap();
     let client = Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)));
-    let connection = client.unwrap().get_multiplexed_async_connection().await.unwrap();
+    client.unwrap().get_multiplexed_async_connection().await.unwrap()
+}
+
+async fn per_request(server: &Server, load: Load) -> impl Decider + use<> {
+    let connection = connect(server).await;
     let script = Arc::new(Script::new(GCRA));
     let gap = load.rate.period().as_micros() as u64 / u64::from(load.rate.count());
     service_fn(move |key: u32| {
@@ -97,18 +116,36 @@ async fn per_request(server: &Server, load: Load) -> impl Decider + use<> {
     })
 }
 
-fn tower_weir(server: &Server, load: Load) -> impl Decider + use<> {
+async fn store(server: &Server, load: Load) -> RedisStore {
+    let builder = match load.store {
+        Setup::Sharded => RedisStore::cluster_connection(connect(server).await),
+        Setup::Bucket | Setup::Window => RedisStore::builder(server.url()),
+    };
     // A call that Redis did not decide must stop the run rather than count.
-    let store = RedisStore::builder(server.url()).deadline(ROUND).when_down(WhenDown::RefuseAll);
+    builder.deadline(ROUND).when_down(WhenDown::RefuseAll).build().unwrap()
+}
+
+fn bucket(store: RedisStore, load: Load) -> impl Decider + use<> {
     let layer = BurstBucketLayer::builder(load.rate, load.burst)
         .key(|key: &u32| *key)
         .max_wait(Duration::ZERO)
-        .shared(store.build().unwrap(), "api")
+        .shared(store, "api")
         .on_reject(|rejection| {
             assert_eq!(rejection.reason(), Reason::OverLimit);
             Ok::<_, Infallible>(false)
         });
     layer.build().unwrap().layer(service_fn(|_: u32| ready(Ok::<_, Infallible>(true))))
+}
+
+fn window(store: RedisStore, load: Load) -> impl Decider + use<> {
+    let layer = RateLimitLayer::inbound(Rate::per_minute(load.burst))
+        .key(Key::extension::<u32>())
+        .shared(store, "api");
+    let handler = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(()))));
+    let service = layer.build().unwrap().layer(handler);
+    service
+        .map_request(|key: u32| Request::builder().extension(key).body(()).unwrap())
+        .map_response(|response: Response<()>| response.status().is_success())
 }
 
 #[derive(Clone, Copy)]
@@ -158,9 +195,9 @@ fn server_seconds(server: &Server) -> f64 {
 }
 
 /// The median round. Rounds alternate, except in a flood, whose memory would lapse in between.
-async fn compare(server: &Server, load: Load) -> [Figures; 2] {
+async fn compare(server: &Server, ours: impl Decider, load: Load) -> [Figures; 2] {
     server.run::<()>("FLUSHALL");
-    let (theirs, ours) = (per_request(server, load).await, tower_weir(server, load));
+    let theirs = per_request(server, load).await;
     let mut rounds = [Vec::new(), Vec::new()];
     let mut turns = [0, 1].repeat(1 + ROUNDS);
     if !load.admitted {
@@ -195,7 +232,13 @@ fn main() {
     println!("|---|---|---|---|---|---|");
     let filter = std::env::args().nth(2).unwrap_or_default();
     for load in LOADS.into_iter().filter(|load| load.name.contains(&filter)) {
-        let [theirs, ours] = runtime.block_on(compare(&server, load));
+        let [theirs, ours] = runtime.block_on(async {
+            let store = store(&server, load).await;
+            match load.store {
+                Setup::Window => compare(&server, window(store, load), load).await,
+                Setup::Bucket | Setup::Sharded => compare(&server, bucket(store, load), load).await,
+            }
+        });
         println!(
             "| {} | {:.0}/s | {:.0}/s | {:.2}× | {:.0} | {:.2} against {:.2} |",
             load.name,
