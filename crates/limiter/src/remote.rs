@@ -194,7 +194,8 @@ impl Remote {
                     .extend(limit.meters().map(|(_, tier)| charge(limiter, limit, tier, key, 0)));
             }
         }
-        (!charges.is_empty()).then(|| self.run(Action::Reset, &charges, None))
+        let pause_key = key(0).filter(|_| limiter.is_paced());
+        (!charges.is_empty()).then(|| self.run(Action::Reset, &charges, pause_key))
     }
 
     fn run(&self, action: Action, charges: &[Charge<'_>], pause_key: Option<KeyId>) -> Pending {

@@ -113,8 +113,8 @@ impl Store for RedisStore {
         let Shared { names, refusals, config, .. } = &*self.shared;
         match request.action {
             Action::Pause(_) => request.charges = &[],
-            Action::Force | Action::Refund | Action::Reset => request.pause_key = None,
-            Action::Take { .. } | Action::Peek => {}
+            Action::Force | Action::Refund => request.pause_key = None,
+            Action::Take { .. } | Action::Peek | Action::Reset => {}
         }
         let ids: SmallVec<[EntryId; 4]> =
             request.charges.iter().map(|charge| names.id(request.name, charge)).collect();

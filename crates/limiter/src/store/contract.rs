@@ -145,5 +145,7 @@ impl<S: Store> Subject<'_, S> {
         let minutes = self.run(request(TAKE)).await.paused.as_secs_f64() / 60.0;
         assert_eq!(minutes.round(), 60.0, "the longer pause holds");
         self.expect_remaining(charge, 2, "a paused take charges nothing").await;
+        self.run(request(Action::Reset)).await;
+        assert!(self.run(request(TAKE)).await.paused.is_zero(), "a reset ends the pause");
     }
 }

@@ -81,7 +81,7 @@ pub enum Action {
     Force,
     /// Takes the cost back from the charges that gave their stamps.
     Refund,
-    /// Forgets their usage.
+    /// Forgets their usage, and ends any pause on the request's `pause_key`.
     Reset,
     /// Holds back the request's `pause_key` for this long, unless it is paused for longer already.
     Pause(Duration),

@@ -72,8 +72,10 @@ impl Memory {
         let mut paused = Duration::ZERO;
         if let Some(until) = request.pause_key.map(|key| self.paused_until.entry(key).or_default())
         {
-            if let Action::Pause(pause) = request.action {
-                *until = (now + nanos(pause)).max(*until);
+            match request.action {
+                Action::Pause(pause) => *until = (now + nanos(pause)).max(*until),
+                Action::Reset => *until = 0,
+                _ => {}
             }
             paused = Duration::from_nanos(until.saturating_sub(now));
         }

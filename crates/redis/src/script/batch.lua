@@ -68,6 +68,7 @@ for step = 2 * done + 1, #plan, 2 do
   local taking = action == TAKE or action == TAKE_FROM_LINE
   if not (sound and (taking or action == FORCE or action == REFUND)) then calls = 0 end
   if form.pausable then
+    if action == RESET then write(k + parts + 1) end
     local left = pause(k + parts + 1, form.hold)
     if left > 0 then calls = 0 end
     n = n + 1

@@ -222,12 +222,14 @@ async fn waiters_on_two_replicas_share_one_metronome_and_keep_their_order() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_pause_asked_of_one_replica_holds_for_all() {
+async fn a_pause_asked_of_one_replica_holds_for_all_until_it_is_reset() {
     let server = Server::start();
     let [told, other] = [(); 2].map(|()| {
         let layer = BurstBucketLayer::outbound(Rate::per_second(100), 100).max_wait(ms(1_000));
-        layer.shared(replica(&server), "partner").build().unwrap().layer(service_fn(handler))
+        layer.shared(replica(&server), "partner").build().unwrap()
     });
+    let handle = other.handle();
+    let [told, other] = [told, other].map(|layer| layer.layer(service_fn(handler)));
     assert_eq!(other.clone().oneshot(request(&[])).await.unwrap().status(), 200);
     assert_eq!(told.oneshot(request(&[("want", "429")])).await.unwrap().status(), 429);
     let is_stored = async || server.run::<Vec<String>>("KEYS *:pause:*").len() == 1;
@@ -237,7 +239,10 @@ async fn a_pause_asked_of_one_replica_holds_for_all() {
     let wait = error.rejection().unwrap().retry_after().unwrap();
     assert!((ms(10_000)..=ms(30_001)).contains(&wait), "{wait:?}");
     let elsewhere = Request::get("http://other.test/").body(()).unwrap();
-    assert_eq!(other.oneshot(elsewhere).await.unwrap().status(), 200);
+    assert_eq!(other.clone().oneshot(elsewhere).await.unwrap().status(), 200);
+
+    handle.key("http://partner.test").reset().await.unwrap();
+    assert_eq!(other.oneshot(request(&[])).await.unwrap().status(), 200);
 }
 
 #[tokio::test]
