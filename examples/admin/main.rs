@@ -2,7 +2,7 @@
 //! an admin port.
 //!
 //! ```sh
-//! WEIR_BURST=3 cargo run --example admin --features operate
+//! LIMIT_BURST=3 cargo run --example admin --features operate
 //! curl -i 'http://127.0.0.1:3000/?[1-5]'
 //! curl http://127.0.0.1:3001/metrics
 //! curl http://127.0.0.1:3001/admin/state
@@ -31,7 +31,6 @@ async fn main() -> Result<(), BoxError> {
     let public = TcpListener::bind("127.0.0.1:3000").await?;
     // Whoever reaches this port can lift the limit, so keep it private.
     let admin = TcpListener::bind("127.0.0.1:3001").await?;
-    println!("Serving on http://{}, admin on http://{}", public.local_addr()?, admin.local_addr()?);
     serve(public, admin, metrics).await
 }
 
@@ -42,7 +41,7 @@ pub(crate) async fn serve(
 ) -> Result<(), BoxError> {
     let config = Config::builder()
         .add_source(File::with_name("examples/admin/limits.toml"))
-        .add_source(Environment::with_prefix("WEIR").prefix_separator("_").separator("__"))
+        .add_source(Environment::with_prefix("LIMIT").prefix_separator("_").separator("__"))
         .build()?
         .try_deserialize()?;
     let limit = BurstBucketLayer::inbound_from(config).name("api").build()?;
@@ -54,6 +53,7 @@ pub(crate) async fn serve(
         .with_state(limit.handle());
     let app = Router::new().route("/", get("Hello\n")).layer(limit);
     let app = app.into_make_service_with_connect_info::<SocketAddr>();
+    println!("Serving on http://{}, admin on http://{}", public.local_addr()?, admin.local_addr()?);
     tokio::try_join!(axum::serve(public, app), axum::serve(admin, controls))?;
     Ok(())
 }

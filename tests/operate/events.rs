@@ -64,7 +64,7 @@ async fn an_outage_is_told_in_order_by_host_and_without_its_password() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_servers_pushback_is_told_as_a_pause_and_a_fall() {
+async fn a_servers_pushback_is_told_as_a_pause_a_fall_and_a_rise() {
     let heard = Heard::default();
     pushback(heard.audience()).await;
     let heard = heard.take();
@@ -72,7 +72,7 @@ async fn a_servers_pushback_is_told_as_a_pause_and_a_fall() {
         let start = format!("rate_limit search find.test: {what}");
         heard.iter().position(|event| event.starts_with(&start)).expect(what)
     };
-    assert!(first("Paused(2s)") < first("RateLowered"));
+    assert!(first("Paused(2s)").max(first("RateLowered")) < first("RateRaised"));
 }
 
 #[test]

@@ -57,9 +57,11 @@ WARN tower_weir: circuit changed state layer="circuit_breaker" name="billing" ho
     assert_eq!(lines.await, Vec::from_iter(expected.lines().skip(1)));
 
     let lines = logged(pushback(nobody)).await;
-    for (level, message, field) in
-        [("INFO", "paused", "wait=2s"), ("INFO", "rate lowered", "per_second=")]
-    {
+    for (level, message, field) in [
+        ("INFO", "paused", "wait=2s"),
+        ("INFO", "rate lowered", "per_second="),
+        ("DEBUG", "rate raised", "per_second="),
+    ] {
         let start = format!(r#"{level} tower_weir: {message} layer="rate_limit" name="search""#);
         let found = lines.iter().any(|line| line.starts_with(&start) && line.contains(field));
         assert!(found, "{message}");

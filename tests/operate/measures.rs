@@ -58,8 +58,10 @@ weir_would_refuse_total{layer="burst_bucket",name="burst_bucket",reason="over_li
     pushback(nobody).await;
     let pauses = value(&recorder, "weir_pause_seconds_count");
     assert_eq!(value(&recorder, "weir_pause_seconds_sum"), 2.0 * pauses);
-    let labels = r#"layer="rate_limit",name="search",direction="lowered""#;
-    assert!(value(&recorder, &format!("weir_rate_changes_total{{{labels}}}")) >= 1.0);
+    for direction in ["lowered", "raised"] {
+        let labels = format!(r#"layer="rate_limit",name="search",direction="{direction}""#);
+        assert!(value(&recorder, &format!("weir_rate_changes_total{{{labels}}}")) >= 1.0);
+    }
 
     let page = recorder.handle().render();
     let mut served = BTreeSet::new();

@@ -73,6 +73,7 @@ fn a_file_is_checked_as_a_builder_is_and_told_the_whole_path() {
         let error = api.or(OutboundLayer::builder().config(client).build().err()).expect(path);
         let setting = path.split_once('.').unwrap().1;
         assert!(error.to_string().starts_with(&format!("`{setting}` is ")), "{error}");
+        assert_eq!(format!("{error:?}"), error.to_string());
     }
 }
 

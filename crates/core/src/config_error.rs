@@ -4,7 +4,7 @@ use std::time::Duration;
 use crate::time::LONGEST;
 
 /// A setting that cannot work. It names the setting, the value and what is allowed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct ConfigError {
     setting: &'static str,
     section: String,
@@ -56,6 +56,13 @@ impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setting, section, value, allowed } = self;
         write!(f, "`{section}{setting}` is {value}, but it must be {allowed}")
+    }
+}
+
+/// The message, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
