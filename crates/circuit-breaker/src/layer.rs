@@ -41,15 +41,18 @@ impl<S, M, C: Clone, R: Clone> Layer<S> for CircuitBreakerLayer<M, C, R> {
     }
 }
 
-impl<M, C: Clone, R: Clone> Clone for CircuitBreakerLayer<M, C, R> {
+impl<M, C: Clone, R: Clone> CircuitBreakerLayer<M, C, R> {
+    /// A clone that holds the state by `breaker`.
     #[inline]
+    pub(crate) fn clone_with(&self, breaker: Striped<Breaker>) -> Self {
+        let (classifier, answer) = (self.classifier.clone(), self.answer.clone());
+        Self { breaker, classifier, answer, mode: PhantomData }
+    }
+}
+
+impl<M, C: Clone, R: Clone> Clone for CircuitBreakerLayer<M, C, R> {
     fn clone(&self) -> Self {
-        Self {
-            breaker: self.breaker.clone(),
-            classifier: self.classifier.clone(),
-            answer: self.answer.clone(),
-            mode: PhantomData,
-        }
+        self.clone_with(self.breaker.clone())
     }
 }
 

@@ -209,7 +209,7 @@ where
 impl<S: Clone, M, C: Clone, R: Clone> Clone for CircuitBreaker<S, M, C, R> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.layer.clone())
+        Self::new(self.inner.clone(), self.layer.clone_with(self.layer.breaker.local_clone()))
     }
 }
 

@@ -5,8 +5,8 @@
 
 use std::cell::Cell;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use crate::sync::Padded;
 
@@ -29,47 +29,76 @@ pub fn stripe() -> usize {
 
 /// What layers and services hold: like an `Arc<T>`, and it hands out cheap [`Lease`]s.
 #[derive(Debug)]
-pub struct Striped<T>(Arc<Padded<Pool<T>>>);
-
-#[derive(Debug)]
-struct Pool<T> {
-    value: Arc<Padded<T>>,
-    leases: [Lease<T>; STRIPES],
+pub struct Striped<T> {
+    own: Lease<T>,
+    /// Keeps every stripe alive. A [`local_clone`](Self::local_clone) leaves that to its original.
+    stripes: Option<Arc<[Lease<T>; STRIPES]>>,
 }
 
 /// What futures hold: like an `Arc<T>`, with a count that belongs to one thread.
 #[derive(Debug)]
-pub struct Lease<T>(Arc<Padded<Arc<Padded<T>>>>);
+pub struct Lease<T>(Arc<Stripe<T>>);
+
+type Stripe<T> = Padded<Arc<Padded<Core<T>>>>;
+
+#[derive(Debug)]
+struct Core<T> {
+    value: T,
+    stripes: OnceLock<Box<[Weak<Stripe<T>>; STRIPES]>>,
+}
 
 impl<T> Striped<T> {
     /// Shares `value`.
     pub fn new(value: T) -> Self {
-        let value = Arc::new(Padded(value));
-        let leases = std::array::from_fn(|_| Lease(Arc::new(Padded(value.clone()))));
-        Self(Arc::new(Padded(Pool { value, leases })))
+        let own = Lease::new(value);
+        let stripes = std::array::from_fn(|_| Lease(Arc::new(Padded(own.0.0.clone()))));
+        let weak = Box::new(stripes.each_ref().map(|lease| Arc::downgrade(&lease.0)));
+        own.core().stripes.get_or_init(|| weak);
+        Self { own, stripes: Some(Arc::new(stripes)) }
     }
 
     /// Another owner of the value.
     #[inline]
     pub fn lease(&self) -> Lease<T> {
-        self.0.0.leases[stripe()].clone()
+        match &self.stripes {
+            Some(stripes) => stripes[stripe()].clone(),
+            None => self.own.on_this_thread(),
+        }
+    }
+
+    /// A clone that writes only to this thread's count, for services, which servers clone for each
+    /// request. One that outlives every ordinary clone still works, at the speed of a plain `Arc`.
+    #[inline]
+    pub fn local_clone(&self) -> Self {
+        Self { own: self.lease(), stripes: None }
     }
 }
 
 impl<T> Lease<T> {
     /// Shares `value` under a single count, for values too numerous to stripe.
     pub fn new(value: T) -> Self {
-        Self(Arc::new(Padded(Arc::new(Padded(value)))))
+        Self(Arc::new(Padded(Arc::new(Padded(Core { value, stripes: OnceLock::new() })))))
     }
 
     pub(crate) fn has_clones(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }
+
+    #[inline]
+    fn core(&self) -> &Core<T> {
+        &self.0.0.0
+    }
+
+    #[inline]
+    fn on_this_thread(&self) -> Self {
+        let mine = self.core().stripes.get().and_then(|stripes| stripes[stripe()].upgrade());
+        mine.map_or_else(|| self.clone(), Self)
+    }
 }
 
 impl<T> Clone for Striped<T> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { own: self.own.clone(), stripes: self.stripes.clone() }
     }
 }
 
@@ -83,7 +112,7 @@ impl<T> Deref for Striped<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0.0.value.0
+        &self.own
     }
 }
 
@@ -91,6 +120,6 @@ impl<T> Deref for Lease<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0.0.0
+        &self.core().value
     }
 }

@@ -68,30 +68,28 @@ impl QuotaHeaders {
     fn write_ietf(self, headers: &mut HeaderMap, name: &str, quota: &Quota) -> bool {
         let (limit, remaining) = (quota.limit.into(), quota.remaining.into());
         let reset = number::seconds(quota.reset);
-        let named = |key, n| Text::quoted(name).number(key, n);
-        let bare = |key, n| Text::default().number(key, n);
 
-        let (written, policy) = match self {
-            Self::IetfDraft6 => {
-                (write_three(headers, [LIMIT, REMAINING, RESET], quota), bare("", limit))
-            }
+        let (written, name) = match self {
+            Self::IetfDraft6 => (write_three(headers, [LIMIT, REMAINING, RESET], quota), None),
             Self::IetfDraft7 => {
-                let state = bare("limit=", limit).number(", remaining=", remaining);
-                let state = state.number(", reset=", reset);
-                (write_one(headers, state, ',', ["remaining", "reset"], quota), bare("", limit))
+                let state = structured(
+                    None,
+                    &[("limit=", limit), (", remaining=", remaining), (", reset=", reset)],
+                );
+                (write_one(headers, state, ',', ["remaining", "reset"], quota), None)
             }
             Self::IetfDraft12 => {
-                let state = named(";a=", remaining).number(";w=", reset);
-                (write_one(headers, state, ';', ["a", "w"], quota), named(";q=", limit))
+                let state = structured(Some(name), &[(";a=", remaining), (";w=", reset)]);
+                (write_one(headers, state, ';', ["a", "w"], quota), Some(name))
             }
             _ => {
-                let state = named(";r=", remaining).number(";t=", reset);
-                (write_one(headers, state, ';', ["r", "t"], quota), named(";q=", limit))
+                let state = structured(Some(name), &[(";r=", remaining), (";t=", reset)]);
+                (write_one(headers, state, ';', ["r", "t"], quota), Some(name))
             }
         };
         if written {
-            let window = number::seconds(quota.window).max(1);
-            headers.insert(POLICY, policy.number(";w=", window).into_value());
+            let (key, window) = (name.map_or("", |_| ";q="), number::seconds(quota.window).max(1));
+            headers.insert(POLICY, structured(name, &[(key, limit), (";w=", window)]));
         }
         written
     }
@@ -121,19 +119,18 @@ fn write_three(headers: &mut HeaderMap, names: [HeaderName; 3], quota: &Quota) -
 /// Writes the state as the `RateLimit` field, whose `keys` name what remains and the reset.
 fn write_one(
     headers: &mut HeaderMap,
-    state: Text,
+    state: HeaderValue,
     separator: char,
     keys: [&'static str; 2],
     quota: &Quota,
 ) -> bool {
-    if let Some(stated) = headers.get(STATE).and_then(|value| value.to_str().ok()) {
-        let read = |key| fields::values(stated, separator, key).next()?.parse().ok();
-        if !replaces(headers, quota, read(keys[0]), read(keys[1])) {
-            return false;
-        }
+    let Some(stated) = headers.insert(STATE, state) else { return true };
+    let read = |key| fields::values(stated.to_str().ok()?, separator, key).next()?.parse().ok();
+    let replaces = replaces(headers, quota, read(keys[0]), read(keys[1]));
+    if !replaces {
+        headers.insert(STATE, stated);
     }
-    headers.insert(STATE, state.into_value());
-    true
+    replaces
 }
 
 /// Whether `quota` should take the place of the one that an inner layer stated.
@@ -166,31 +163,23 @@ fn lengthen_wait(headers: &mut HeaderMap, reset: Duration) {
     }
 }
 
-/// A structured field, put together on the stack. It holds only printable ASCII.
-#[derive(Default)]
-struct Text(SmallVec<[u8; 64]>);
-
-impl Text {
-    fn quoted(name: &str) -> Self {
-        let mut text = SmallVec::from_slice(b"\"");
+/// A structured field: the quoted `name`, if there is one, then each number after its key.
+fn structured(name: Option<&str>, numbers: &[(&str, u64)]) -> HeaderValue {
+    let mut text = SmallVec::<[u8; 96]>::new();
+    if let Some(name) = name {
+        text.push(b'"');
         for byte in name.bytes() {
             match byte {
-                b'"' | b'\\' => text.extend_from_slice(&[b'\\', byte]),
+                b'"' | b'\\' => text.extend([b'\\', byte]),
                 b' '..=b'~' => text.push(byte),
-                _ => text.extend_from_slice(format!("%{byte:02x}").as_bytes()),
+                _ => text.extend(format!("%{byte:02x}").bytes()),
             }
         }
         text.push(b'"');
-        Self(text)
     }
-
-    fn number(mut self, key: &'static str, n: u64) -> Self {
-        self.0.extend_from_slice(key.as_bytes());
-        self.0.extend_from_slice(itoa::Buffer::new().format(n).as_bytes());
-        self
+    for (key, n) in numbers {
+        text.extend(key.bytes());
+        text.extend(itoa::Buffer::new().format(*n).bytes());
     }
-
-    fn into_value(self) -> HeaderValue {
-        HeaderValue::from_bytes(&self.0).expect("printable ASCII is a valid value")
-    }
+    HeaderValue::from_bytes(&text).expect("printable ASCII is a valid value")
 }

@@ -1,9 +1,10 @@
 //! The responses with which `inbound` layers refuse.
 
+use std::fmt::Write;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{Extensions, HeaderMap, HeaderValue, Response, StatusCode};
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tower_weir_core::answer::Answer;
 use tower_weir_core::{Reason, Rejection, Standard};
 
@@ -37,6 +38,7 @@ pub struct ProblemJson;
 /// response.body_mut().push_str("Slow down");
 /// assert_eq!(response.status(), 429);
 /// ```
+#[inline]
 pub fn response<B: Default>(rejection: Rejection) -> Response<B> {
     let mut response = Response::new(B::default());
     *response.headers_mut() = HeaderMap::with_capacity(FIELDS);
@@ -49,7 +51,9 @@ pub fn response<B: Default>(rejection: Rejection) -> Response<B> {
     } else {
         *response.status_mut() = status;
     }
-    add_retry_after(response.headers_mut(), &rejection);
+    if let Some((name, wait)) = retry_after(&rejection) {
+        response.headers_mut().insert(name, wait);
+    }
     response.extensions_mut().insert(rejection);
     response
 }
@@ -60,27 +64,34 @@ pub fn marked(extensions: &Extensions) -> Option<&Rejection> {
     extensions.get()
 }
 
-/// Says when to come back, unless `headers` say so already: in `Retry-After`, or for a gRPC
-/// request in `grpc-retry-pushback-ms`.
+/// Says when to come back, unless `headers` say so already.
 pub fn add_retry_after(headers: &mut HeaderMap, rejection: &Rejection) {
+    if let Some((name, wait)) = retry_after(rejection) {
+        headers.entry(name).or_insert(wait);
+    }
+}
+
+/// When to come back: `Retry-After`, or for a gRPC request `grpc-retry-pushback-ms`.
+#[inline(always)]
+fn retry_after(rejection: &Rejection) -> Option<(HeaderName, HeaderValue)> {
     let hopeless = matches!(rejection.reason(), Reason::CostTooHigh | Reason::NoPeerAddress);
-    if rejection.is_grpc() {
-        let pushback = match rejection.retry_after() {
-            _ if hopeless => HeaderValue::from_static("-1"),
-            Some(wait) => number::value(number::millis(wait).max(1)),
-            None => return,
-        };
-        headers.entry(grpc::PUSHBACK).or_insert(pushback);
-    } else if !hopeless {
-        // A 429 without a wait invites an immediate retry, so an unknown wait is the shortest one.
-        let is_limit = verdict(rejection.reason()).0 == StatusCode::TOO_MANY_REQUESTS;
-        if let Some(wait) = rejection.retry_after().or(is_limit.then_some(Duration::ZERO)) {
-            headers.entry(RETRY_AFTER).or_insert(number::value(number::seconds(wait).max(1)));
+    match (rejection.is_grpc(), hopeless) {
+        (true, true) => Some((grpc::PUSHBACK, HeaderValue::from_static("-1"))),
+        (true, false) => {
+            Some((grpc::PUSHBACK, number::value(number::millis(rejection.retry_after()?).max(1))))
+        }
+        (false, true) => None,
+        (false, false) => {
+            // A 429 without a wait invites an immediate retry, so an unknown wait is the shortest.
+            let is_limit = verdict(rejection.reason()).0 == StatusCode::TOO_MANY_REQUESTS;
+            let wait = rejection.retry_after().or(is_limit.then_some(Duration::ZERO))?;
+            Some((RETRY_AFTER, number::value(number::seconds(wait).max(1))))
         }
     }
 }
 
 /// The HTTP status, the gRPC status, and the words for either.
+#[inline]
 fn verdict(reason: Reason) -> (StatusCode, u8, &'static str) {
     match reason {
         Reason::CircuitOpen | Reason::StoreUnavailable => {
@@ -116,8 +127,10 @@ fn text(rejection: &Rejection) -> String {
 
 fn problem(rejection: &Rejection) -> String {
     let (status, _, title) = verdict(rejection.reason());
-    let (status, detail) = (status.as_u16(), rejection.reason());
-    let mut json = format!(r#"{{"title":"{title}","status":{status},"detail":"{detail}""#);
+    let detail = rejection.reason();
+    let mut json = String::with_capacity(256);
+    json.extend([r#"{"title":""#, title, r#"","status":"#, status.as_str(), r#","detail":""#]);
+    _ = write!(json, "{detail}\"");
     if detail == Reason::OverLimit {
         json.push_str(
             r#","type":"https://iana.org/assignments/http-problem-types#quota-exceeded""#,

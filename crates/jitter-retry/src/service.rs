@@ -54,7 +54,7 @@ where
 impl<S: Clone, M, P, R> Clone for JitterRetry<S, M, P, R> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.shared.clone())
+        Self::new(self.inner.clone(), self.shared.local_clone())
     }
 }
 

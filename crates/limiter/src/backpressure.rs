@@ -67,7 +67,7 @@ where
 
 impl<S: Clone, R> Clone for BackpressureService<S, R> {
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.shared.clone())
+        Self::new(self.inner.clone(), self.shared.local_clone())
     }
 }
 

@@ -113,8 +113,9 @@ impl<S: Clone, M, C, R> LimiterService<S, M, C, R> {
 }
 
 impl<S: Clone, M, C, R> Clone for LimiterService<S, M, C, R> {
+    #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.shared.clone())
+        Self::new(self.inner.clone(), self.shared.local_clone())
     }
 }
 

@@ -1,7 +1,8 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::thread;
 
-use tower_weir_core::striped::{STRIPES, stripe};
+use tower_weir_core::striped::{STRIPES, Striped, stripe};
 
 #[test]
 fn threads_spread_over_the_stripes_and_each_keeps_its_own() {
@@ -10,4 +11,18 @@ fn threads_spread_over_the_stripes_and_each_keeps_its_own() {
     assert!(stripes.iter().all(|[first, again]| first == again && *first < STRIPES));
     // Other tests' threads take turns too, so a few may coincide.
     assert!(BTreeSet::from_iter(stripes).len() > STRIPES / 2);
+}
+
+#[test]
+fn the_value_lives_exactly_as_long_as_its_last_owner_of_any_kind() {
+    let value = Arc::new(7);
+    let original = Striped::new(value.clone());
+    let local = original.local_clone();
+    drop(original);
+
+    // The other thread's stripe went with the original.
+    let lease = thread::spawn(move || local.local_clone().lease()).join().unwrap();
+    assert_eq!((**lease, Arc::strong_count(&value)), (7, 2));
+    drop(lease);
+    assert_eq!(Arc::strong_count(&value), 1);
 }

@@ -56,6 +56,7 @@ impl Limiter {
 
     /// Charges a call that can leave at once. `patience` is how long it may wait otherwise, and
     /// `taken` what [`take`](Self::take) has said.
+    #[inline]
     pub(crate) fn admit(
         &self,
         claim: &mut Claim,
@@ -112,6 +113,7 @@ impl Limiter {
     }
 
     /// What to do with a call that cannot leave at once.
+    #[inline]
     pub(crate) fn judge(
         &self,
         claim: &mut Claim,
@@ -146,6 +148,7 @@ impl Limiter {
     }
 
     /// As `refuse`, where it is known which limit refuses.
+    #[inline]
     fn refuse_by(
         &self,
         limit: usize,

@@ -1,6 +1,5 @@
 //! The last stop before the client: tower's timeout, for a duration that can change or be unset.
 
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use tower::timeout::Timeout;
 use tower::timeout::future::ResponseFuture;
 use tower::util::future::{EitherResponseFuture, MapErrFuture};
 use tower::util::{Either, MapErr};
+use tower_weir_core::striped::Striped;
 use tower_weir_core::sync::atomic::AtomicU64;
 use tower_weir_core::sync::atomic::Ordering::Relaxed;
 use tower_weir_core::time::nanos;
@@ -17,8 +17,14 @@ use tower_weir_core::{BoxError, ConfigError, Error};
 use tower_weir_jitter_retry::refresh_grpc_timeout;
 
 /// The attempt timeout that a layer, its services and its handles share.
-#[derive(Clone, Debug, Default)]
-pub(super) struct LiveTimeout(Arc<AtomicU64>);
+#[derive(Clone, Debug)]
+pub(super) struct LiveTimeout(Striped<AtomicU64>);
+
+impl Default for LiveTimeout {
+    fn default() -> Self {
+        Self(Striped::new(AtomicU64::new(0)))
+    }
+}
 
 impl LiveTimeout {
     pub(super) fn check(timeout: Option<Duration>) -> Result<(), ConfigError> {
@@ -37,7 +43,7 @@ impl LiveTimeout {
 }
 
 /// The innermost part of an [`OutboundService`](crate::OutboundService).
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct AttemptTimeout<S> {
     client: S,
     timeout: LiveTimeout,
@@ -46,6 +52,13 @@ pub struct AttemptTimeout<S> {
 impl<S> AttemptTimeout<S> {
     pub(super) fn new(client: S, timeout: LiveTimeout) -> Self {
         Self { client, timeout }
+    }
+}
+
+impl<S: Clone> Clone for AttemptTimeout<S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(self.client.clone(), LiveTimeout(self.timeout.0.local_clone()))
     }
 }
 
