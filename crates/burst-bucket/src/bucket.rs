@@ -1,7 +1,7 @@
 //! The token bucket as one integer: the moment at which it will be full again (GCRA).
 //!
 //! Time is scaled by the rate's count, so one token lasts exactly `period` units and nothing is
-//! ever rounded. 128 bits hold 584 years at any rate.
+//! ever rounded. 96 bits hold 584 years at any rate.
 
 use std::time::Duration;
 
@@ -18,15 +18,29 @@ pub struct Bucket {
     refill_time: Nanos,
 }
 
-/// When the bucket will be full, in scaled time. Packed so that a key takes 24 bytes, not 32.
+/// When the bucket will be full, in scaled time. Packed so that a key takes 20 bytes, not 32.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(Rust, packed(8))]
-pub struct FullAt(u128);
+#[repr(Rust, packed(4))]
+pub struct FullAt {
+    low: u64,
+    high: u32,
+}
 
-/// For a store that keeps the moment elsewhere.
+impl FullAt {
+    #[inline]
+    fn get(self) -> u128 {
+        u128::from(self.high) << 64 | u128::from(self.low)
+    }
+}
+
+/// Saturates, which only a debt of centuries can cause.
 impl From<u128> for FullAt {
+    #[inline]
     fn from(scaled: u128) -> Self {
-        Self(scaled)
+        match u32::try_from(scaled >> 64) {
+            Ok(high) => Self { low: scaled as u64, high },
+            Err(_) => Self { low: u64::MAX, high: u32::MAX },
+        }
     }
 }
 
@@ -44,7 +58,7 @@ impl Bucket {
     /// What is missing from a full bucket.
     #[inline]
     fn debt(&self, state: &FullAt, now: Nanos) -> u128 {
-        { state.0 }.saturating_sub(self.scaled(now))
+        state.get().saturating_sub(self.scaled(now))
     }
 
     /// How long it takes to refill `amount`.
@@ -72,7 +86,7 @@ impl Algorithm for Bucket {
     #[inline]
     fn wait(&self, state: &FullAt, now: Nanos, ahead: u64, cost: u32) -> Nanos {
         let wanted = self.tokens(ahead.saturating_add(cost.into()));
-        let needed = self.debt(state, now).saturating_add(wanted);
+        let needed = self.debt(state, now) + wanted;
         match needed.saturating_sub(self.tokens(self.burst.into())) {
             0 => 0,
             short => self.time_for(short),
@@ -82,8 +96,8 @@ impl Algorithm for Bucket {
     /// The stamp is the moment by which this charge will have refilled.
     #[inline]
     fn charge(&self, state: &mut FullAt, now: Nanos, cost: u32, _from_line: bool) -> Stamp {
-        let debt = self.debt(state, now).saturating_add(self.tokens(cost.into()));
-        state.0 = self.scaled(now).saturating_add(debt);
+        let debt = self.debt(state, now) + self.tokens(cost.into());
+        *state = (self.scaled(now) + debt).into();
         now.saturating_add(self.time_for(debt))
     }
 
@@ -91,7 +105,7 @@ impl Algorithm for Bucket {
         // Once the charge has refilled, the bucket may have been full and been drained by others.
         // Giving it back then would be a token from nowhere.
         let not_yet_refilled = self.scaled(stamp.saturating_sub(now));
-        state.0 = { state.0 }.saturating_sub(self.tokens(cost.into()).min(not_yet_refilled));
+        *state = state.get().saturating_sub(self.tokens(cost.into()).min(not_yet_refilled)).into();
     }
 
     #[inline(always)]
@@ -114,6 +128,6 @@ impl Algorithm for Bucket {
 
     fn adopt(&self, previous: &Self, state: &mut FullAt, now: Nanos) {
         let debt = rescale(previous.debt(state, now), previous.period, self.period);
-        state.0 = self.scaled(now).saturating_add(debt);
+        *state = self.scaled(now).saturating_add(debt).into();
     }
 }

@@ -58,7 +58,7 @@ impl Breaker {
     }
 
     /// The circuit of `key`. `host` names a new one in events.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn circuit(
         &self,
         key: KeyId,

@@ -12,9 +12,9 @@ use crate::machine::{Generation, Outlook};
 /// The sign is one word: a kind in its low bits, under a generation or a moment.
 const KIND_BITS: u32 = 2;
 const ASK_THE_MACHINE: u64 = 0;
-const CLOSED: u64 = 1;
-const OPEN: u64 = 2;
-const FORCED_OPEN: u64 = 3;
+const FORCED_OPEN: u64 = 1;
+const CLOSED: u64 = 2;
+const OPEN: u64 = 3;
 
 /// A stripe is one word too: a count of successes, under the low bits of their generation.
 const COUNT_BITS: u32 = 20;
@@ -43,12 +43,12 @@ impl Gate {
     #[inline]
     pub(crate) fn outlook(&self) -> Option<Outlook> {
         let sign = self.sign.load(Acquire);
-        match sign % (1 << KIND_BITS) {
-            CLOSED => Some(Outlook::Closed(sign >> KIND_BITS)),
-            OPEN => Some(Outlook::OpenUntil(sign >> KIND_BITS)),
-            FORCED_OPEN => Some(Outlook::ForcedOpen),
-            _ => None,
+        let (kind, payload) = (sign % (1 << KIND_BITS), sign >> KIND_BITS);
+        // A `match` on the kind becomes an indirect jump, which is a tenth of the whole call.
+        if kind < CLOSED {
+            return (kind == FORCED_OPEN).then_some(Outlook::ForcedOpen);
         }
+        Some(if kind == CLOSED { Outlook::Closed(payload) } else { Outlook::OpenUntil(payload) })
     }
 
     /// Counts a success, unless it needs the machine: it is stale, a probe or a bucket's first.

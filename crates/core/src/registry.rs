@@ -31,7 +31,7 @@ impl<T: Weighed> Registry<T> {
     }
 
     /// The value for `key`, made by `create` if there is none. `create` runs under a lock.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> Lease<T> {
         let (first, value) = self.first.get_or_init(|| (key, Striped::new(create())));
         if *first == key { value.lease() } else { self.get_from_table(key, clock, create) }

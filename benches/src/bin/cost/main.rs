@@ -7,6 +7,7 @@ mod features;
 mod flood;
 mod floors;
 mod harness;
+mod metronome;
 mod per_ip;
 mod requests;
 mod resilience;
@@ -40,11 +41,12 @@ fn main() {
     features::rows(&mut table);
     drop(context);
 
-    let sections: [(&str, fn()); 4] = [
+    let sections: [(&str, fn()); 5] = [
         ("Future sizes", sizes::print),
         ("axum under wrk", server::print),
         ("Ten million addresses", flood::print),
         ("Waiters", waiters::print),
+        ("A metronome on the real timer", metronome::print),
     ];
     for (name, print) in sections.into_iter().filter(|(name, _)| table.wants(name)) {
         println!("\n### {name}\n");

@@ -102,7 +102,7 @@ impl HttpMode for Outbound {}
 impl<M: HttpMode> HttpMode for Trailers<M> {}
 
 impl<M: HttpMode, B> ReadRequest<Request<B>> for M {
-    #[inline]
+    #[inline(always)]
     fn key(breaker: &Breaker, request: &Request<B>) -> Result<KeyId, Reason> {
         breaker.key.id(&RequestHead::from(request))
     }

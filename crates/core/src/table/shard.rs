@@ -43,7 +43,12 @@ impl Room {
     }
 }
 
-type Slot<L> = (u64, <L as Ledger>::Entry);
+/// The fingerprint is in bytes, so that it forces no padding on the entry.
+type Slot<L> = ([u8; 8], <L as Ledger>::Entry);
+
+fn hash<T>(slot: &([u8; 8], T)) -> u64 {
+    u64::from_ne_bytes(slot.0)
+}
 
 /// Laid out in this order so that a hit touches as few cache lines as it can.
 #[repr(C)]
@@ -73,7 +78,7 @@ impl<L: Ledger> Shard<L> {
         visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
     ) -> Option<T> {
         let now = self.advance(now);
-        match self.entries.find_mut(fingerprint, |slot| slot.0 == fingerprint) {
+        match self.entries.find_mut(fingerprint, |slot| hash(slot) == fingerprint) {
             Some(slot) => Some(visit(&self.ledger, &mut slot.1, now)),
             None => self.update_newcomer(fingerprint, now, room, visit),
         }
@@ -87,7 +92,7 @@ impl<L: Ledger> Shard<L> {
         room: &Room,
         visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
     ) -> Option<T> {
-        if let Some(slot) = self.porch.iter_mut().find(|slot| slot.0 == fingerprint) {
+        if let Some(slot) = self.porch.iter_mut().find(|slot| hash(slot) == fingerprint) {
             return Some(visit(&self.ledger, &mut slot.1, now));
         }
         if room.bound.refuse_newcomers {
@@ -103,7 +108,7 @@ impl<L: Ledger> Shard<L> {
             if !room.bound.refuse_newcomers {
                 self.make_room(now, room, Some(weight));
             }
-            self.seat((fingerprint, entry), now, room);
+            self.seat((fingerprint.to_ne_bytes(), entry), now, room);
         }
         Some(result)
     }
@@ -169,7 +174,7 @@ impl<L: Ledger> Shard<L> {
             self.entries = HashTable::with_capacity(kept.len() * 2);
         }
         for (_, slot) in kept {
-            self.entries.insert_unique(slot.0, slot, |slot| slot.0);
+            self.entries.insert_unique(hash(&slot), slot, hash);
         }
         for slot in std::mem::take(&mut self.porch) {
             if self.ledger.weight(&slot.1, now) > 0 {
@@ -181,7 +186,7 @@ impl<L: Ledger> Shard<L> {
 
     fn seat(&mut self, slot: Slot<L>, now: Nanos, room: &Room) {
         if self.entries.len() < MOST_KEYS && room.take() {
-            self.entries.insert_unique(slot.0, slot, |slot| slot.0);
+            self.entries.insert_unique(hash(&slot), slot, hash);
         } else if self.porch.len() < PORCH {
             self.porch.push(slot);
         } else if let Some(lightest) =
