@@ -39,3 +39,7 @@ struct Order;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/testing.md")]
 struct Testing;
+
+#[cfg(all(doctest, feature = "redis"))]
+#[doc = include_str!("../docs/fleets.md")]
+struct Fleets;

@@ -10,7 +10,6 @@ mod ledger;
 #[path = "../../../../crates/redis/tests/fleet/server.rs"]
 mod server;
 
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, panic, thread};
@@ -32,7 +31,7 @@ const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-fn main() -> ExitCode {
+fn main() {
     let argument = |index, default| {
         std::env::args().nth(index).map_or(default, |text| text.parse().expect("a whole number"))
     };
@@ -68,7 +67,6 @@ fn main() -> ExitCode {
     assert_eq!((left.tasks, left.descriptors), (0, idle.descriptors), "something is left open");
     Footprint::stays_flat(&footprints, scale);
     println!("Every check passed.");
-    ExitCode::SUCCESS
 }
 
 /// One cycle: the backend fails and recovers, and then Redis does.
