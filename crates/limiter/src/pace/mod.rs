@@ -10,6 +10,8 @@ mod gap;
 mod gate;
 mod host;
 mod search;
+#[cfg(test)]
+mod tests;
 
 use tower_weir_core::Rate;
 use tower_weir_core::time::Nanos;

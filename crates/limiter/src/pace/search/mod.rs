@@ -3,6 +3,8 @@
 //! Shares of the pace are in thousandths.
 
 mod fall;
+#[cfg(test)]
+mod tests;
 
 use tower_weir_core::time::Nanos;
 
