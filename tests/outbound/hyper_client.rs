@@ -101,6 +101,20 @@ async fn a_get_whose_connection_task_is_dropped_is_retried() {
 }
 
 #[tokio::test]
+async fn a_failing_port_opens_its_own_breaker_and_a_healthy_one_keeps_working() {
+    let ((failing, inbox), (healthy, _)) = (http1(|_| Some(503)).await, http1(|_| Some(200)).await);
+    let breaker =
+        CircuitBreakerLayer::outbound().min_calls(5).window(secs(600)).open_for(secs(600));
+    let client = breaker.build().unwrap().layer(hyper());
+    for nth in 0..10 {
+        let result = client.clone().oneshot(request("GET", &failing)).await;
+        assert_eq!(result.is_err_and(|error| error.rejection().is_some()), nth >= 5);
+        assert_eq!(client.clone().oneshot(request("GET", &healthy)).await.unwrap().status(), 200);
+    }
+    assert_eq!(inbox.all().len(), 5);
+}
+
+#[tokio::test]
 async fn the_caller_can_read_the_last_failed_response() {
     let (url, _) = http1(|_| Some(503)).await;
     let response = layer().layer(hyper()).oneshot(request("GET", &url)).await.unwrap();

@@ -2,6 +2,7 @@
 
 mod advertised;
 mod grid;
+mod nonsense;
 mod pauses;
 mod refusals;
 mod run;
