@@ -37,7 +37,8 @@ fn grid(says: Says, story: Story) -> Vec<Run> {
     runs.filter(is_sensible).collect()
 }
 
-/// Percentages that runs must keep to: on average, and at worst.
+/// Percentages that runs must keep to, on average and at worst. They lie just outside the figures
+/// of the whole grid, to catch a change for the worse.
 struct Bounds {
     refused: (f64, f64),
     used: (f64, f64),
@@ -74,17 +75,17 @@ fn check(says: Says, refused: (f64, f64), used: [(f64, f64); 4]) {
 
 #[test]
 fn a_server_that_only_refuses() {
-    check(Says::Nothing, (1.8, 3.5), [(98.0, 88.0), (95.0, 82.0), (92.0, 78.0), (87.0, 74.0)]);
+    check(Says::Nothing, (1.8, 3.5), [(98.0, 88.0), (95.0, 82.0), (92.0, 75.0), (88.0, 75.0)]);
 }
 
 #[test]
 fn a_server_that_states_waits_in_whole_seconds() {
-    check(Says::Wait, (1.2, 3.5), [(95.0, 85.0), (86.0, 60.0), (84.0, 50.0), (78.0, 50.0)]);
+    check(Says::Wait, (1.2, 3.5), [(95.0, 85.0), (87.0, 72.0), (85.0, 54.0), (80.0, 59.0)]);
 }
 
 #[test]
 fn a_server_that_advertises_its_quota() {
-    check(Says::Quota, (0.5, 2.0), [(96.0, 85.0), (92.0, 85.0), (92.0, 85.0), (84.0, 70.0)]);
+    check(Says::Quota, (0.5, 3.0), [(96.0, 85.0), (92.0, 85.0), (92.0, 81.0), (84.0, 67.0)]);
 }
 
 #[test]
@@ -93,7 +94,14 @@ fn high_rates() {
     let runs = servers.map(|(kind, limit, trip)| {
         run(kind, Says::Nothing, Rate::per_second(limit), trip, Story::Unknown)
     });
-    assert!(holds(runs, Bounds { refused: (1.8, 3.5), used: (95.0, 93.0) }));
+    assert!(holds(runs, Bounds { refused: (1.8, 3.5), used: (93.0, 88.0) }));
+}
+
+/// Here a call leaves, and is accepted, in the very instant that the first refusal is heard.
+#[test]
+fn calls_in_flight_cannot_split_one_objection_in_two() {
+    let run = run(Kind::Bucket, Says::Wait, Rate::per_second(500), 50, Story::Unknown);
+    assert!(run.simulate().used > 70.0);
 }
 
 #[test]

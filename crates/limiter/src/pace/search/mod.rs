@@ -106,7 +106,8 @@ impl Search {
                 return;
             }
             *backoff = Gap::default();
-            if left.at < episode.heard_at {
+            // A call of the same instant may have left before the refusal was heard.
+            if left.at <= episode.heard_at {
                 return;
             }
             self.cause = if self.cause == Cause::Climb { Cause::Retreat } else { Cause::Other };
