@@ -37,6 +37,10 @@ struct Operating;
 struct Order;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/pacing.md")]
+struct Pacing;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/testing.md")]
 struct Testing;
 
