@@ -21,9 +21,9 @@ pub(crate) async fn recover(limiter: &LimiterHandle, reports: &Reports) {
     eventually("the store came back", is_back).await;
 }
 
-#[tokio::test]
+#[test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn each_policy_decides_while_redis_is_absent_killed_and_frozen() {
+fn each_policy_decides_while_redis_is_absent_killed_and_frozen() {
     let outages = async |(policy, passing): (WhenDown, usize)| {
         let mut server = Server::start();
         server.kill();
@@ -57,7 +57,13 @@ async fn each_policy_decides_while_redis_is_absent_killed_and_frozen() {
     };
     let policies =
         [(WhenDown::LimitLocally, 4), (WhenDown::AllowAll, 10), (WhenDown::RefuseAll, 0)];
-    join_all(policies.map(outages)).await;
+    // Starting a server blocks, and on one thread would use up the other policies' deadlines.
+    std::thread::scope(|scope| {
+        for policy in policies {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            scope.spawn(move || runtime.unwrap().block_on(outages(policy)));
+        }
+    });
 }
 
 #[tokio::test]
