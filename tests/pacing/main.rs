@@ -3,6 +3,7 @@
 mod advertised;
 mod grid;
 mod nonsense;
+mod own_server;
 mod pauses;
 mod refusals;
 mod run;

@@ -8,6 +8,20 @@ use tower_weir_core::time::{Nanos, SECOND};
 use super::Feedback;
 use super::gap::{Gap, Mark};
 
+/// How far, in thousandths, a pace may be above a promise and still be said to keep to it.
+const PLAUSIBLE: u64 = 250;
+
+/// What to make of "5, renewed within a second". A window of one second says that, but so does a
+/// bucket of 5 that refills a thousand times a second.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Credence {
+    /// The times are more than rounding, or the search has come to about the promised pace.
+    Believed,
+    Doubted,
+    /// At the promised pace the quota was whole for two calls in a row, so it is a quick bucket.
+    Disproved,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Advertised {
     /// The units sent up to and including the latest call to report.
@@ -19,6 +33,8 @@ pub(super) struct Advertised {
     /// Once this many units have left, the calls in flight will have used up the quota.
     allowance: u64,
     closed_until: Nanos,
+    /// The latest call to report found the quota whole.
+    was_whole: bool,
 }
 
 impl Advertised {
@@ -73,7 +89,31 @@ impl Advertised {
     pub(super) fn promised(&mut self, feedback: &Feedback, cost: u64) -> Option<Gap> {
         self.window = self.window.max(feedback.reset.unwrap_or(0));
         let window = feedback.window.unwrap_or(self.window);
-        let limit = feedback.limit.filter(|limit| *limit > 0 && window > 0)?;
+        // A quota of one never shows a refill, so nothing could disprove "one within a second".
+        let least = if self.is_vague(feedback) { 2 } else { 1 };
+        let limit = feedback.limit.filter(|limit| *limit >= least && window > 0)?;
         Some(Gap::new(window, limit.saturating_mul(cost)))
+    }
+
+    /// Weighs an answer that came at a pace of `gap`.
+    pub(super) fn credence(
+        &mut self,
+        feedback: &Feedback,
+        gap: Gap,
+        promised: Option<Gap>,
+    ) -> Credence {
+        let whole = feedback.remaining.is_some_and(|left| feedback.limit == left.checked_add(1));
+        let whole_again = std::mem::replace(&mut self.was_whole, whole) && whole;
+        let keeps_to_it = promised.is_some_and(|promised| gap.slower(PLAUSIBLE) >= promised);
+        match (self.is_vague(feedback), keeps_to_it, whole_again) {
+            (false, ..) | (true, true, false) => Credence::Believed,
+            (true, true, true) => Credence::Disproved,
+            (true, false, _) => Credence::Doubted,
+        }
+    }
+
+    /// Every reset so far may have been nothing but rounding.
+    fn is_vague(&self, feedback: &Feedback) -> bool {
+        feedback.reset.is_some() && self.window == SECOND
     }
 }

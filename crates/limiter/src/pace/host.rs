@@ -2,7 +2,7 @@
 
 use tower_weir_core::time::{Nanos, SECOND, TICK};
 
-use super::advertised::Advertised;
+use super::advertised::{Advertised, Credence};
 use super::episode::Refusal;
 use super::gap::{Gap, Mark};
 use super::search::Search;
@@ -108,10 +108,13 @@ impl Pace {
 
         let gap = self.search(now).map_or_else(|| Gap::of(bounds.ceiling), |it| it.gap(bounds));
         let promised = self.advertised.promised(feedback, cost);
-        // A sliding window that is used to the full says "nothing left" after every call.
-        let in_step = !feedback.refused && promised.is_some_and(|promised| gap >= promised);
-        let report = self.advertised.report(feedback);
-        let report = report.filter(|(_, reset)| !(in_step && certain(*reset) < gap.times(cost)));
+        let credence = self.advertised.credence(feedback, gap, promised);
+        let report = self.advertised.report(feedback).filter(|&(_, reset)| match credence {
+            _ if feedback.refused => true,
+            // A sliding window that is used to the full says "nothing left" after every call.
+            _ if promised.is_some_and(|it| gap >= it) => certain(reset) >= gap.times(cost),
+            credence => credence == Credence::Believed,
+        });
         if let Some(report) = report {
             let enforce = self.search(now).is_none().then(|| now.saturating_add(bounds.max_pause));
             self.advertised.note(left, cost, report, enforce);
@@ -136,6 +139,9 @@ impl Pace {
             self.engage(bounds, now).refused(bounds, now, refusal);
             self.slot = self.slot.max(left.at);
         } else if let Some(search) = &mut self.search {
+            if credence == Credence::Disproved && search.climb.hold > 0 {
+                search.climb.at_once(true);
+            }
             search.accepted(bounds, now, left);
             if search.is_over() || now >= self.forget_at {
                 (self.search, self.first) = (None, self.recent[0]);
