@@ -85,7 +85,7 @@ fn a_server_that_states_waits_in_whole_seconds() {
 
 #[test]
 fn a_server_that_advertises_its_quota() {
-    check(Says::Quota, (0.5, 3.0), [(96.0, 85.0), (92.0, 85.0), (92.0, 81.0), (84.0, 67.0)]);
+    check(Says::Quota, (0.7, 3.5), [(96.0, 85.0), (92.0, 82.0), (92.0, 82.0), (83.0, 68.0)]);
 }
 
 #[test]
