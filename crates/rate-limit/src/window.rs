@@ -180,3 +180,21 @@ impl Algorithm for Window {
         previous.forget_expired(log, now);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_grows_once_to_the_room_that_it_needs_and_further_only_when_overdrawn() {
+        for (count, expected) in [(3, [1, 3, 3, 4, 5]), (100, [1, 17, 17, 17, 17])] {
+            let window = Window::new(Rate::per_second(count), count).unwrap();
+            let mut log = Log::default();
+            let room = [0, 1, 2, 3, 4].map(|now| {
+                window.charge(&mut log, now, 1, false);
+                log.0.capacity()
+            });
+            assert_eq!(room, expected);
+        }
+    }
+}
