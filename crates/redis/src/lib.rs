@@ -31,6 +31,8 @@ mod refusals;
 mod script;
 mod servers;
 mod store;
+#[cfg(test)]
+mod tests;
 mod usage;
 mod wire;
 

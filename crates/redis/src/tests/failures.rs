@@ -1,0 +1,72 @@
+use std::io::ErrorKind::{ConnectionReset, InvalidData};
+
+use futures_util::future::join_all;
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn only_a_dropped_connection_gets_a_second_try_and_never_a_refund_or_a_cluster() {
+    for (is_cluster, action, error, tries) in [
+        (false, TAKE, ConnectionReset, 2),
+        (false, TAKE, InvalidData, 1),
+        (false, Action::Refund, ConnectionReset, 1),
+        (true, TAKE, ConnectionReset, 1),
+    ] {
+        let rig = Rig::new(is_cluster);
+        rig.script().errors = vec![error];
+        let succeeded = rig.run(action, &[charge(1)]).await.is_ok();
+        assert_eq!((rig.batches().len(), succeeded), (tries, tries == 2), "{action:?} {error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_whose_deadline_has_passed_in_the_queue_is_not_sent() {
+    for (stall, sent) in [(99, 1), (100, 0)] {
+        let rig = Rig::new(false);
+        let call = rig.run(TAKE, &[charge(1)]);
+        // `advance` moves the clock in its first poll, before the lane's task can run.
+        futures_util::FutureExt::now_or_never(tokio::time::advance(ms(stall)));
+        let error = call.await.unwrap_err().to_string();
+        assert!(error.ends_with("Redis did not answer within 100ms"), "{error}");
+        assert_eq!(rig.batches().len(), sent);
+    }
+}
+
+async fn in_an_outage(failing_probes: usize) -> Rig {
+    let rig = Rig::new(false);
+    rig.script().errors = vec![InvalidData; 3 + failing_probes];
+    for _ in 0..3 {
+        assert!(!rig.store.is_impaired());
+        rig.run(TAKE, &[charge(1)]).await.unwrap_err();
+    }
+    assert_eq!((rig.store.is_impaired(), rig.batches().len()), (true, 3));
+    rig
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_an_outage_calls_fail_at_once_with_its_cause_until_a_probe_has_passed() {
+    let rig = in_an_outage(1).await;
+    for outcome in join_all([1, 2].map(|key| rig.run(TAKE, &[charge(key)]))).await {
+        assert!(outcome.unwrap_err().to_string().contains("invalid data"));
+    }
+    sleep(ms(800)).await;
+    assert_eq!((rig.store.is_impaired(), rig.actions()), (false, vec![Action::Pause(ms(1)); 2]));
+    rig.run(TAKE, &[charge(1)]).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn probing_stops_when_the_store_is_dropped() {
+    let Rig { store, server } = in_an_outage(99).await;
+    drop(store);
+    sleep(ms(9_000)).await;
+    assert_eq!(server.1.lock().unwrap().calls, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_fails_if_the_probe_misses_the_deadline() {
+    for (latency, passes) in [(99, true), (101, false)] {
+        let rig = Rig::new(false);
+        rig.script().latency = ms(latency);
+        assert_eq!(rig.store.check().await.is_ok(), passes);
+    }
+}
