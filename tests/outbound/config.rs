@@ -70,3 +70,15 @@ fn a_limiter_cannot_be_added_while_running() {
     let handle = OutboundLayer::builder().build().unwrap().handle();
     assert_eq!(handle.apply(&limited(None)).unwrap_err().setting(), "limit");
 }
+
+#[test]
+fn the_handle_reaches_the_limiter_if_there_is_one() {
+    let rate = |config| {
+        let handle = OutboundLayer::builder().config(config).build().unwrap().handle();
+        handle.limit().map(|limiter| limiter.config().rate)
+    };
+    assert_eq!(
+        [limited(None), OutboundConfig::default()].map(rate),
+        [Some(Rate::per_second(1)), None]
+    );
+}

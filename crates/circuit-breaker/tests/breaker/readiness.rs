@@ -1,4 +1,6 @@
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Wake};
 
 use futures_util::FutureExt;
 use tokio::task::yield_now;
@@ -170,4 +172,21 @@ async fn backpressure_takes_readiness_back_when_the_circuit_opens() {
     let mut service = rig.service().ready_oneshot().await.unwrap();
     rig.handle.force_open();
     assert!(service.ready().now_or_never().is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_has_become_ready_keeps_no_hold_on_the_task_that_waited() {
+    struct Task;
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    let (rig, task) = (Rig::new(touchy()), Arc::new(Task));
+    let mut service = rig.service();
+    for busy in [true, false] {
+        rig.tally.busy.store(busy, SeqCst);
+        let polled = service.poll_ready(&mut Context::from_waker(&task.clone().into()));
+        assert_eq!((polled.is_pending(), Arc::strong_count(&task) > 1), (busy, busy));
+    }
 }

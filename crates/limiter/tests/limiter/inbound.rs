@@ -195,6 +195,9 @@ async fn handlers_can_read_the_tightest_quota() {
         let response = exposing(outer).layer(exposing(inner).layer(echo)).send(from(1)).await;
         assert_eq!((response.body().as_str(), response.headers().len()), ("Some(2)", 0));
     }
+    let with_two = limiter(9).and("tight", RateLimitLayer::limit(Rate::per_minute(3)));
+    let response = with_two.expose_quota().build().unwrap().layer(echo).send(from(1)).await;
+    assert_eq!(response.body(), "Some(2)");
     assert_eq!(limiter(3).build().unwrap().layer(echo).send(from(1)).await.body(), "None");
 }
 
@@ -235,4 +238,14 @@ async fn a_plain_limiters_refusal_makes_an_http_response() {
     let mut calls = offer(&over_backend(&layer).0, 0..2).await;
     let rejection = calls.remove(1).await.unwrap().unwrap_err().rejection().unwrap().clone();
     assert_eq!(tower_weir_limiter::refusal_response::<()>(rejection).status(), 429);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exempt_request_passes_when_the_quota_is_spent() {
+    let builder = RateLimitLayer::inbound(Rate::per_hour(1)).max_wait(secs(9_000));
+    let layer = builder.exempt(|request| request.uri.path() == "/health").build().unwrap();
+    let (server, start) = (layer.layer(service_fn(handler)), Instant::now());
+    let send = |path| server.send(from(1).uri(path));
+    let health = async { (send("/health").await.status().as_u16(), start.elapsed()) };
+    assert_eq!(tokio::join!(biased; send("/"), send("/"), health).2, (200, ms(0)));
 }

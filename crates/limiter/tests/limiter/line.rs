@@ -173,7 +173,8 @@ async fn waits_and_refusals_are_reported() {
 
 #[tokio::test(start_paused = true)]
 async fn refusals_are_equal_if_they_say_the_same_under_the_same_name() {
-    let refusal = |name: &str| one_a_second().name(name).build().unwrap().handle().try_acquire(2);
+    let refusal =
+        |name: &str| one_a_second().name(name).clone().build().unwrap().handle().try_acquire(2);
     assert_eq!(refusal("jobs"), refusal("jobs"));
     assert_ne!(refusal("jobs"), refusal("mail"));
 }

@@ -22,6 +22,8 @@ pub(crate) struct Memory {
     pub(crate) latency: Duration,
     pub(crate) down: Option<WhenDown>,
     pub(crate) fault: Option<Fault>,
+    /// The wait that it claims to know of without being asked.
+    pub(crate) recalls: Option<Duration>,
     /// Each action so far, with its costs.
     pub(crate) asked: Vec<(Action, Vec<u32>)>,
     entries: HashMap<([String; 3], KeyId, Shape), Entry>,
@@ -129,6 +131,10 @@ impl Drop for Unseen {
 }
 
 impl Store for MemoryStore {
+    fn recall(&self, _: &str, _: &Charge<'_>, _: tokio::time::Instant) -> Option<Reading> {
+        Some(Reading { wait: self.memory().recalls?, quota: Default::default(), stamp: 0 })
+    }
+
     fn run(&self, request: Request<'_>) -> Pending {
         let (mut memory, mut charges, mut request) =
             (self.memory(), request.charges.to_vec(), request);

@@ -166,3 +166,15 @@ async fn the_wait_in_a_global_limits_line_is_known_to_a_call_that_was_made_befor
     let error = early.now_or_never().unwrap().unwrap_err();
     assert_eq!(error.rejection().unwrap().retry_after(), Some(secs(2)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn tiers_that_a_limit_does_not_set_apart_share_its_line() {
+    let cap = RateLimitLayer::limit(Rate::per_day(9)).key(Key::header("x-key").unwrap());
+    let builder = BurstBucketLayer::inbound(Rate::per_minute(1), 1).max_wait(secs(60));
+    let builder = builder.and("cap", cap.tier("paid", Rate::per_day(99), None)).tier_by(plan);
+    let server = builder.build().unwrap().layer(service_fn(handler));
+    server.send(from(1)).await;
+    let paid = server.send(from(2).header("plan", "paid"));
+    let (_, paid) = tokio::join!(biased; server.send(from(1)), paid);
+    assert_eq!(paid.headers()["retry-after"], "120");
+}

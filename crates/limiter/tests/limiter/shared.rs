@@ -8,9 +8,10 @@ use tokio::time::{Instant, sleep};
 use tower::limit::ConcurrencyLimit;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_weir_limiter::store::{Action, Charge, Shape, WhenDown, check_contract};
-use tower_weir_limiter::{KeyId, LimiterBuilder, Rate, Reason};
+use tower_weir_limiter::{KeyId, LimiterBuilder, Outbound, Rate, Reason};
 
 use crate::memory_store::{Fault, MemoryStore};
+use crate::outbound::upstream;
 use crate::support::*;
 
 const ON_ARRIVAL: Action = Action::Take { from_line: false };
@@ -177,4 +178,38 @@ async fn in_an_outage_this_process_has_counted_what_it_admitted_and_nothing_else
     store.memory().down = Some(WhenDown::LimitLocally);
     ours.acquire(2).await.unwrap();
     ours.acquire(1).await.unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_the_store_recalls_refuses_without_asking_only_if_it_is_too_long() {
+    for (recalled, asked) in [(ms(1_000), vec![ON_ARRIVAL]), (ms(1_001), vec![])] {
+        let store = MemoryStore::new();
+        store.memory().recalls = Some(recalled);
+        let limiter = one_a_second(&store).max_wait(secs(1)).build().unwrap().handle();
+        let wait = limiter.acquire(1).await.err().and_then(|refusal| refusal.retry_after());
+        assert_eq!((wait, actions(&store)), (asked.is_empty().then_some(recalled), asked));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_that_another_replica_was_asked_for_holds_here_even_if_the_store_then_fails() {
+    let store = MemoryStore::new();
+    let builder = BurstBucketLayer::outbound(Rate::per_second(9), 9).shared(store.clone(), "api");
+    let [theirs, ours] = [(); 2].map(|()| builder.clone().max_wait(ms(0)).build().unwrap());
+    let send = |layer: &BurstBucketLayer<Outbound>, uri: &str| {
+        layer.layer(service_fn(upstream)).oneshot(http::Request::get(uri).body(()).unwrap())
+    };
+    send(&theirs, "http://a/?5").await.unwrap();
+    for down in [None, Some(WhenDown::AllowAll)] {
+        store.memory().down = down;
+        let error = send(&ours, "http://a/").await.unwrap_err();
+        assert_eq!(error.rejection().unwrap().retry_after(), Some(secs(5)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_snapshot_gives_no_count_of_tokens_that_are_shared_or_kept_by_key() {
+    let keyed = RateLimitLayer::inbound(Rate::per_second(1)).per_ip().build().unwrap().handle();
+    let shared = one_a_second(&MemoryStore::new()).build().unwrap().handle();
+    assert_eq!([keyed, shared].map(|limiter| limiter.snapshot().tokens), [None; 2]);
 }

@@ -1,6 +1,9 @@
 use futures_util::future::try_join_all;
 
 use super::*;
+use crate::job::Job;
+use crate::names::Names;
+use crate::wire::write_arguments;
 
 impl Rig {
     fn takes(&self, keys: std::ops::Range<u32>) -> Vec<Pending> {
@@ -107,4 +110,17 @@ async fn on_a_cluster_each_refund_carries_a_marker_of_its_own_that_outlasts_the_
     let of_two_stores = [markers(true, Action::Refund).await, markers(true, Action::Refund).await];
     let distinct = std::collections::HashMap::<_, _>::from_iter(of_two_stores.concat());
     assert_eq!(Vec::from_iter(distinct.into_values()), [ms(1_100); 4]);
+}
+
+#[test]
+fn jobs_that_differ_only_in_their_entries_send_their_terms_once() {
+    let names = Names::new("weir".into());
+    let job = |action, key| Job::new(&names, &Request::new("api", action, &[charge(key)]), &[0]);
+    let arguments = |second: Job| {
+        let mut command = redis::Cmd::new();
+        write_arguments(&mut command, &[(&job(TAKE, 1), 1), (&second, 1)]);
+        command.args_iter().count()
+    };
+    // The count of keys, two keys and the plan come before the forms.
+    assert_eq!([job(TAKE, 2), job(Action::Peek, 2)].map(arguments), [4 + 1, 4 + 2]);
 }

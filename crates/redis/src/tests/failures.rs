@@ -70,3 +70,26 @@ async fn a_check_fails_if_the_probe_misses_the_deadline() {
         assert_eq!(rig.store.check().await.is_ok(), passes);
     }
 }
+
+#[test]
+fn a_runtime_that_ends_in_the_middle_of_a_call_leaves_the_lane_to_the_next() {
+    let runtime = || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).build().unwrap()
+    };
+    let (rig, _unfinished) = runtime().block_on(async {
+        let rig = Rig::new(false);
+        let call = rig.run(TAKE, &[charge(1)]);
+        sleep(ms(1)).await;
+        (rig, call)
+    });
+    let next = async { tokio::time::timeout(ms(500), rig.run(TAKE, &[charge(2)])).await };
+    runtime().block_on(next).unwrap().unwrap();
+}
+
+#[test]
+fn a_stored_number_is_whole_and_exact_or_else_unreadable() {
+    let read = |double: f64| crate::usage::number(&double.to_le_bytes());
+    assert_eq!([7.0, 9e15].map(read), [Some(7), Some(9_000_000_000_000_000)]);
+    assert_eq!([1.5, -1.0, 9.1e15, f64::NAN].map(read), [None; 4]);
+}

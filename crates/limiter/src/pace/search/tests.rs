@@ -175,7 +175,7 @@ fn while_every_call_is_refused_the_gap_doubles_and_later_grows_by_a_quarter() {
 fn an_episode_ends_when_a_call_is_accepted_that_left_after_it_was_heard_of() {
     for (cause, next_cause) in [(CLIMB, Retreat), (Retreat, Other), (First, Other)] {
         let mut search = cruising(cause).hearing(&[refused(0, 0), refused(4, 2)]);
-        let backoffs = [after(2, 1), after(4, 3), after(6, 4)].map(|left| {
+        let backoffs = [after(2, 1), after(5, 3), after(6, 4)].map(|left| {
             search.accepted(&BOUNDS, left.at + 5 * MS, left);
             backoff(&search)
         });
@@ -239,4 +239,11 @@ fn a_climb_remembers_where_it_began_and_ends_at_the_ceiling() {
         Some((0, false))
     );
     assert!((25..=25 + PRICE).any(|nth| accept(nth).1));
+}
+
+#[test]
+fn bursts_are_allowed_after_one_refusal_but_not_after_two() {
+    let refusals = [refused(990, 100), refused(991, 101)];
+    let allowed = [1, 2].map(|count| cruising(First).hearing(&refusals[..count]).allows_bursts());
+    assert_eq!(allowed, [true, false]);
 }

@@ -118,3 +118,33 @@ fn a_first_objection_is_measured_against_the_last_second_or_two_of_calls() {
     assert_eq!(learned(60_000, 60_500), (51.0_f64 / 0.7 / 1.012).round());
     assert_eq!(learned(60_000, 62_500), (151.0_f64 / 1.7 / 1.012).round());
 }
+
+#[test]
+fn two_idle_seconds_are_left_out_of_that_measurement() {
+    let learned = [1_999, 2_000].map(|idle| {
+        let mut pace = Pace::default();
+        [0, 60 * SECOND].into_iter().for_each(|at| _ = pace.depart(&BOUNDS, at, 1, false));
+        call(&mut pace, &BOUNDS, 60_000 + idle, 1, left(0, 200)).lowered.unwrap().round()
+    });
+    assert_eq!(learned, [1.0, 5.0]);
+}
+
+#[test]
+fn a_lowered_pace_rises_again_only_while_calls_wait_for_it() {
+    for waited in [false, true] {
+        let (bounds, mut pace) = (one_in(10), Pace::default());
+        call(&mut pace, &bounds, 0, 1, left(0, 200)).lowered.unwrap();
+        let rose = (1..20).any(|second| {
+            let departure = pace.depart(&bounds, second * SECOND, 1, waited);
+            pace.learn(&bounds, second * SECOND, departure, &Feedback::default()).raised.is_some()
+        });
+        assert_eq!(rose, waited);
+    }
+}
+
+#[test]
+fn waiting_for_the_configured_limit_alone_leaves_nothing_to_remember() {
+    let mut pace = Pace::default();
+    pace.depart(&BOUNDS, SECOND, 1, true);
+    assert_eq!(pace.weight(SECOND), 0);
+}
