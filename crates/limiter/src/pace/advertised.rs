@@ -61,7 +61,7 @@ impl Advertised {
         let renews_at = left.at.saturating_add(reset);
         let agrees =
             (renews_at.saturating_sub(SECOND).max(left.at)..renews_at).contains(&self.renews_at);
-        let stated = self.window > 0;
+        let stated = self.reported > 0 && self.window > 0;
         if remaining > self.remaining || !(stated && agrees) {
             self.renews_at = renews_at;
         }

@@ -68,3 +68,8 @@ fn a_limit_promises_a_pace_over_its_window_or_else_the_longest_reset_so_far() {
     assert_eq!(promised(10, None, Some(3)), Some(gap(400)));
     assert_eq!(promised(10, Some(60), Some(3)), Some(gap(3_000)));
 }
+
+#[test]
+fn the_first_report_counts_even_if_its_call_left_as_the_clock_started() {
+    assert_eq!(after(&[(0, 0, 0, 1)]).renews_at(), SECOND);
+}
