@@ -7,7 +7,7 @@ use http::{Request, Response};
 use tokio::time::Instant;
 use tokio::time::sleep;
 use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_weir_limiter::{Error, Rate};
+use tower_weir_limiter::{Error, Key, Rate, RequestHead};
 
 use crate::support::*;
 
@@ -69,10 +69,11 @@ async fn a_fixed_rate_ignores_the_server() {
 
 #[tokio::test(start_paused = true)]
 async fn a_further_limit_counts_by_its_own_key() {
-    let everyone = BurstBucketLayer::limit(Rate::per_second(1), 1).global();
-    let builder = BurstBucketLayer::outbound(Rate::per_second(9), 9).and("all", everyone);
+    let by_path = Key::from_fn(|head: &RequestHead<'_>| Some(head.uri.path().len()));
+    let paths = BurstBucketLayer::limit(Rate::per_second(1), 1).key(by_path);
+    let builder = BurstBucketLayer::outbound(Rate::per_second(9), 9).and("path", paths);
     let client = builder.build().unwrap().layer(service_fn(upstream));
-    assert_eq!(seconds(&client, &["http://a/", "http://b/"]).await, [0, 1]);
+    assert_eq!(seconds(&client, &["http://a/", "http://b/", "http://a/x"]).await, [0, 1, 0]);
 }
 
 #[tokio::test(start_paused = true)]

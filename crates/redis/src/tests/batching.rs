@@ -83,18 +83,20 @@ async fn a_take_whose_caller_has_left_is_not_sent_or_else_is_refunded() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_across_shards_keeps_its_charges_only_if_every_shard_admits_it() {
-    for (paused, remaining, refunds) in [(false, [999, 997], 0), (true, [1_000, 1_000], 1)] {
+    for (paused, remaining, refunds) in [(false, [999, 997], vec![]), (true, [1_000; 2], vec![3])] {
         let rig = Rig::new(true);
         rig.script().paused = paused;
         let charges = [charge(1), Charge::new(charge(2).key, RULE, 3)];
         let mut request = Request::new("api", TAKE, &charges);
-        request.pause_key = Some(charges[0].key);
+        request.pause_key = paused.then_some(charges[0].key);
         let reply = rig.store.run(request).await.unwrap();
         let left = Vec::from_iter(reply.readings.iter().map(|it| it.quota.remaining));
         assert_eq!((left, reply.paused.as_secs()), (remaining.to_vec(), paused.into()));
 
         sleep(ms(50)).await;
-        assert_eq!(rig.actions(), [vec![TAKE; 2], vec![Action::Refund; refunds]].concat());
+        let (takes, rest): (Vec<_>, Vec<_>) =
+            rig.jobs().into_iter().partition(|it| it.action == TAKE);
+        assert_eq!((takes.len(), Vec::from_iter(rest.iter().map(|it| it.cost))), (2, refunds));
     }
 }
 

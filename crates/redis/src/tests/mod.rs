@@ -34,6 +34,7 @@ fn charge(key: u32) -> Charge<'static> {
 struct Seen {
     action: Action,
     calls: u8,
+    cost: u32,
     pause: Option<(Vec<u8>, Duration)>,
 }
 
@@ -61,7 +62,8 @@ impl Connection for StandIn {
             reply.extend(job.pause.iter().flat_map(|_| (1e6 * f64::from(paused)).to_le_bytes()));
             reply.push(if job.is_take() && !paused { calls } else { 0 });
             let pause = job.pause.clone().map(|(_, entry)| (entry, job.hold));
-            seen.push(Seen { action: job.action, calls, pause });
+            let cost = job.parts.iter().map(|part| part.terms.cost).sum();
+            seen.push(Seen { action: job.action, calls, cost, pause });
         }
         script.calls.push((self.0.elapsed().as_millis(), seen));
         let error = script.errors.pop().map(|kind| RedisError::from(std::io::Error::from(kind)));
