@@ -105,8 +105,13 @@ fn poll_deadline(
     deadline: Option<Instant>,
     cx: &mut Context<'_>,
 ) -> Poll<()> {
+    let Some(deadline) = deadline else { return Poll::Pending };
+    // A timer stays pending, however late, once the attempt has spent the task's cooperative budget.
+    if deadline <= Instant::now() {
+        return Poll::Ready(());
+    }
     if timer.is_none() {
-        timer.set(deadline.map(sleep_until));
+        timer.set(Some(sleep_until(deadline)));
     }
     timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx))
 }

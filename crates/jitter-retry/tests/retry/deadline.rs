@@ -60,3 +60,17 @@ async fn no_attempt_starts_after_a_stall_has_used_up_the_deadline() {
     assert!(call.await.unwrap().unwrap_err().rejection().is_some());
     assert_eq!(calls.take(), [0]);
 }
+
+#[tokio::test]
+async fn an_attempt_that_always_spends_the_task_s_budget_still_meets_the_deadline() {
+    let give_up = Instant::now() + secs(5);
+    let busy = tower::service_fn(move |()| async move {
+        while Instant::now() < give_up {
+            tokio::task::consume_budget().await;
+        }
+        Ok::<_, std::io::Error>(())
+    });
+    let service = steady().deadline(ms(20)).build().unwrap().layer(busy);
+    let error = service.oneshot(()).await.unwrap_err();
+    assert_eq!(error.rejection().unwrap().reason(), Reason::DeadlineExceeded);
+}
