@@ -8,6 +8,7 @@ mod http2;
 mod hyper_client;
 mod mock;
 mod outage;
+mod own_server;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;
 mod sockets;
