@@ -161,3 +161,16 @@ async fn retrys_on_reject_answers_for_every_part() {
     let client = layer.layer(server(ms(0), |_| status(200)).0);
     assert_eq!(client.oneshot(get("a")).await.unwrap().status(), 299);
 }
+
+#[tokio::test(start_paused = true)]
+async fn short_attempt_timeouts_open_the_breaker_although_the_calls_stood_in_line() {
+    let (server, arrivals) = server(secs(3_600), |_| status(200));
+    let limit = RateLimitLayer::outbound(Rate::per_second(10));
+    let builder = OutboundLayer::builder().retry(no_backoff().attempts(1)).limit(limit);
+    let layer = builder.attempt_timeout(ms(250)).build().unwrap();
+    let client = layer.layer(server);
+    join_all((0..30).map(|_| client.clone().oneshot(get("a")))).await;
+    // The tenth timeout came at 1,150 ms.
+    assert_eq!(arrivals.at("a").len(), 12);
+    assert_eq!(layer.handle().breaker().state(), CircuitState::Open);
+}

@@ -145,3 +145,19 @@ async fn a_handler_can_read_what_is_left() {
     let app = Router::new().route("/", get(left)).layer(bucket(3).expose_quota().build().unwrap());
     assert_eq!(ask(&app).await.body(), "2");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_is_in_the_kind_of_grpc_that_the_request_was() {
+    let limit = RateLimitLayer::inbound(Rate::per_hour(1)).build().unwrap();
+    limit.handle().try_acquire(1).unwrap();
+    let breaker = tower_weir::CircuitBreakerLayer::inbound().build().unwrap();
+    breaker.handle().force_open();
+    for (app, code) in [(routes().layer(limit), 8), (routes().layer(breaker), 14)] {
+        for kind in ["application/grpc", "application/grpc-web", "application/grpc-web-text"] {
+            let rpc = request("/", &[&format!("content-type: {kind}+proto")]);
+            let response = call(&app, "192.0.2.1", rpc).await;
+            assert_eq!(response.headers()["content-type"], kind);
+            assert_eq!(number(&response, "grpc-status"), code);
+        }
+    }
+}

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_weir_core::answer::Answer;
+use tower_weir_core::line_signal::{self, Heard};
 use tower_weir_core::report::Name;
 use tower_weir_core::time::Nanos;
-use tower_weir_core::{LayerKind, Reason, Rejection, line_signal};
+use tower_weir_core::{GrpcKind, LayerKind, Reason, Rejection};
 
 use crate::call::{Call, Line};
 use crate::classify::{is_timeout, of_refusal};
@@ -34,7 +35,7 @@ pin_project! {
     pub(crate) enum State<F, E> {
         Called { #[pin] inner: F, call: Call },
         // The parts of a `Rejection`. Moving a whole one in and out costs a third of a refusal.
-        Refused { name: Option<Name>, reason: Reason, wait: Option<Nanos>, grpc: bool },
+        Refused { name: Option<Name>, reason: Reason, wait: Option<Nanos>, grpc: Option<GrpcKind> },
         // The inner service's `poll_ready` failed inside `call`.
         Broken { error: Option<Box<E>> },
     }
@@ -46,7 +47,7 @@ impl<F, E> State<F, E> {
         common: &Common,
         reason: Reason,
         wait: Option<Nanos>,
-        grpc: bool,
+        grpc: Option<GrpcKind>,
     ) -> Self {
         Self::Refused { name: common.reporter.lease_name(), reason, wait, grpc }
     }
@@ -81,18 +82,18 @@ where
             && let Err(shut) = call.enter()
         {
             let refused =
-                State::refused(&call.circuit().common, Reason::CircuitOpen, shut.wait(), false);
+                State::refused(&call.circuit().common, Reason::CircuitOpen, shut.wait(), None);
             this.state.set(refused);
         }
         Poll::Ready(match this.state.project() {
             Projected::Called { inner, call } => {
                 call.before_poll();
-                let (polled, in_line) = line_signal::watch(|| inner.poll(cx));
+                let (polled, heard) = line_signal::watch(|| inner.poll(cx));
                 let Poll::Ready(mut result) = polled else {
-                    call.after_pending(in_line);
+                    call.after_pending(heard.in_line());
                     return Poll::Pending;
                 };
-                conclude::<M, _, _>(call, &mut result, in_line, this.classifier);
+                conclude::<M, _, _>(call, &mut result, heard, this.classifier);
                 match result {
                     Ok(response) => Ok(M::deliver(response, Some(call))),
                     Err(error) => Err(R::pass(error)),
@@ -114,20 +115,23 @@ where
     }
 }
 
-/// Gives the verdict on `result`. `in_line` says that it came about without the call ever leaving.
+/// Gives the verdict on `result`, which came with what was `heard` from the limiters beneath.
 #[inline(always)]
 fn conclude<M: ReadResponse<Res>, Res, E: 'static>(
     call: &mut Call,
     result: &mut Result<Res, E>,
-    in_line: bool,
+    heard: Heard,
     classifier: &impl Classify<Res, E>,
 ) {
     let error = result.as_ref().err();
     if let Some(verdict) = error.and_then(Rejection::within).and_then(of_refusal) {
         call.finish(verdict);
-    } else if in_line {
+    } else if heard.in_line() {
         call.finish(Verdict::Ignore);
-    } else if call.line() != Line::NeverJoined && error.is_some_and(is_timeout) {
+    } else if call.line() != Line::NeverJoined
+        && !heard.failed_beyond_line()
+        && error.is_some_and(is_timeout)
+    {
         // The line used up some of the timeout, perhaps nearly all.
         call.cut_short();
     } else {

@@ -1,6 +1,6 @@
 //! What differs between the ways in. These traits cannot be named outside the crate.
 
-use tower_weir_core::{Backpressure, KeyId, Plain, Reason};
+use tower_weir_core::{Backpressure, GrpcKind, KeyId, Plain, Reason};
 
 use crate::Verdict;
 use crate::breaker::Breaker;
@@ -33,8 +33,8 @@ pub trait ReadRequest<Req>: Mode {
     }
 
     #[inline]
-    fn needs_grpc_answer(_request: &Req) -> bool {
-        false
+    fn grpc_kind(_request: &Req) -> Option<GrpcKind> {
+        None
     }
 }
 

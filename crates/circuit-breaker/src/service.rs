@@ -124,7 +124,7 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         M: ReadRequest<Req>,
     {
         let refused = |common: &Common, reason, wait| {
-            State::refused(common, reason, wait, M::needs_grpc_answer(&request))
+            State::refused(common, reason, wait, M::grpc_kind(&request))
         };
         let key = match M::key(&self.layer.breaker, &request) {
             Ok(key) => key,

@@ -43,4 +43,6 @@ pub use key_id::{KeyHasher, KeyId};
 pub use mode::{Backpressure, Plain};
 pub use quota::Quota;
 pub use rate::Rate;
+#[doc(hidden)]
+pub use rejection::GrpcKind;
 pub use rejection::{LayerKind, Reason, Rejection};

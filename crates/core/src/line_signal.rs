@@ -6,18 +6,46 @@
 
 use std::cell::Cell;
 
-thread_local!(static WAITS: Cell<u64> = const { Cell::new(0) });
+thread_local!(static SIGNALS: Cell<u64> = const { Cell::new(0) });
+
+// Each signal counts in one half of the word, so that a watcher reads both at once.
+const IN_LINE: u64 = 1;
+const FAILED_BEYOND: u64 = 1 << u32::BITS;
+
+/// What the limiters beneath said during one poll.
+#[derive(Clone, Copy, Debug)]
+pub struct Heard(u64);
+
+impl Heard {
+    /// Whether one of them is still holding the call back.
+    #[inline]
+    pub fn in_line(self) -> bool {
+        self.0 & (FAILED_BEYOND - 1) != 0
+    }
+
+    /// Whether the error arose beneath the line, where no timeout includes the time spent in it.
+    #[inline]
+    pub fn failed_beyond_line(self) -> bool {
+        self.0 >= FAILED_BEYOND
+    }
+}
 
 /// Called by a limiter whenever it returns `Pending` for a call that has not left yet.
 #[inline]
 pub fn still_in_line() {
-    WAITS.set(WAITS.get().wrapping_add(1));
+    SIGNALS.set(SIGNALS.get().wrapping_add(IN_LINE));
 }
 
-/// Runs `poll`, and says whether a limiter beneath it is still holding the call back.
+/// Called by a limiter as it passes on the inner service's error for a call that it had held back.
 #[inline]
-pub fn watch<T>(poll: impl FnOnce() -> T) -> (T, bool) {
-    let before = WAITS.get();
+pub fn failed_beyond_line() {
+    SIGNALS.set(SIGNALS.get().wrapping_add(FAILED_BEYOND));
+}
+
+/// Runs `poll`, and listens to the limiters beneath it.
+#[inline]
+pub fn watch<T>(poll: impl FnOnce() -> T) -> (T, Heard) {
+    let before = SIGNALS.get();
     let polled = poll();
-    (polled, WAITS.get() != before)
+    (polled, Heard(SIGNALS.get().wrapping_sub(before)))
 }

@@ -84,6 +84,15 @@ impl fmt::Display for Reason {
     }
 }
 
+/// The kinds of gRPC. A client accepts an answer only in its own.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GrpcKind {
+    Native,
+    Web,
+    WebText,
+}
+
 /// A call that one of our layers refused: which layer, why, and when to come back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
@@ -92,14 +101,14 @@ pub struct Rejection {
     name: Option<Name>,
     retry_after: Option<Duration>,
     last_status: Option<u16>,
-    grpc: bool,
+    grpc: Option<GrpcKind>,
 }
 
 impl Rejection {
     /// A refusal by `layer`. Layers make these; tests of an `on_reject` hook may too.
     #[inline]
     pub fn new(layer: LayerKind, reason: Reason, retry_after: Option<Duration>) -> Self {
-        Self { layer, reason, name: None, retry_after, last_status: None, grpc: false }
+        Self { layer, reason, name: None, retry_after, last_status: None, grpc: None }
     }
 
     /// Finds the refusal in an [`Error`], boxed or not, without consuming it.
@@ -139,6 +148,12 @@ impl Rejection {
 
     /// Whether an `inbound` layer refused a gRPC request, which needs a gRPC answer.
     pub fn is_grpc(&self) -> bool {
+        self.grpc.is_some()
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn grpc_kind(&self) -> Option<GrpcKind> {
         self.grpc
     }
 
@@ -149,7 +164,7 @@ impl Rejection {
 
     #[doc(hidden)]
     #[inline]
-    pub fn with_grpc(self, grpc: bool) -> Self {
+    pub fn with_grpc(self, grpc: Option<GrpcKind>) -> Self {
         Self { grpc, ..self }
     }
 

@@ -1,7 +1,8 @@
 //! The parts of gRPC that show in HTTP header fields.
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use tower_weir_core::GrpcKind;
 
 /// The call succeeded.
 pub const OK: u8 = 0;
@@ -31,15 +32,34 @@ pub const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 /// The field that holds the milliseconds to wait. Anything else in it forbids a retry.
 pub const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 
+/// The kind of gRPC that the content type names, if it names one.
+#[inline]
+pub fn kind(headers: &HeaderMap) -> Option<GrpcKind> {
+    let rest = after(headers.get(CONTENT_TYPE)?.as_bytes(), b"application/grpc")?;
+    let subtype = rest.split(|byte| matches!(byte, b'+' | b';' | b' ')).next()?;
+    let kinds = [("", GrpcKind::Native), ("-web", GrpcKind::Web), ("-web-text", GrpcKind::WebText)];
+    kinds
+        .into_iter()
+        .find_map(|(name, kind)| subtype.eq_ignore_ascii_case(name.as_bytes()).then_some(kind))
+}
+
 /// Whether the content type is gRPC's or gRPC-Web's. Both read an early status from the headers.
 #[inline]
 pub fn is_grpc(headers: &HeaderMap) -> bool {
-    after_grpc(headers).is_some_and(|rest| ends_subtype(rest) || names_web(rest))
+    kind(headers).is_some()
 }
 
 /// Whether the content type is gRPC-Web's, which puts a late status in the body, not in trailers.
 pub fn is_web(headers: &HeaderMap) -> bool {
-    after_grpc(headers).is_some_and(names_web)
+    kind(headers).is_some_and(|kind| kind != GrpcKind::Native)
+}
+
+pub(crate) fn content_type(kind: GrpcKind) -> HeaderValue {
+    HeaderValue::from_static(match kind {
+        GrpcKind::Native => "application/grpc",
+        GrpcKind::Web => "application/grpc-web",
+        GrpcKind::WebText => "application/grpc-web-text",
+    })
 }
 
 /// The status code in a response's headers or trailers. One that cannot be read is [`UNKNOWN`].
@@ -47,19 +67,6 @@ pub fn is_web(headers: &HeaderMap) -> bool {
 pub fn status(headers: &HeaderMap) -> Option<u8> {
     let code = headers.get(STATUS)?.to_str().ok().and_then(|text| text.parse().ok());
     Some(code.unwrap_or(UNKNOWN))
-}
-
-#[inline]
-fn after_grpc(headers: &HeaderMap) -> Option<&[u8]> {
-    after(headers.get(CONTENT_TYPE)?.as_bytes(), b"application/grpc")
-}
-
-fn names_web(rest: &[u8]) -> bool {
-    after(rest, b"-web").is_some_and(|rest| ends_subtype(after(rest, b"-text").unwrap_or(rest)))
-}
-
-fn ends_subtype(rest: &[u8]) -> bool {
-    matches!(rest.first(), None | Some(b'+' | b';' | b' '))
 }
 
 #[inline]

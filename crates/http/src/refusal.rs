@@ -43,9 +43,9 @@ pub fn response<B: Default>(rejection: Rejection) -> Response<B> {
     let mut response = Response::new(B::default());
     *response.headers_mut() = HeaderMap::with_capacity(FIELDS);
     let (status, code, message) = verdict(rejection.reason());
-    if rejection.is_grpc() {
+    if let Some(kind) = rejection.grpc_kind() {
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(CONTENT_TYPE, grpc::content_type(kind));
         headers.insert(grpc::STATUS, number::value(code.into()));
         headers.insert(grpc::MESSAGE, HeaderValue::from_static(message));
     } else {

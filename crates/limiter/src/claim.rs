@@ -26,6 +26,8 @@ impl Caller {
 pub struct Claim {
     pub(crate) cost: u32,
     pub(crate) tier: u8,
+    /// Whether the call was held back before it left.
+    pub(crate) waited: bool,
     /// How many limits have a part in it, in the limiter's order. Zero if the call goes uncharged.
     parts: u8,
     own: Part,
@@ -54,7 +56,7 @@ impl Claim {
     #[inline]
     pub(crate) fn new(Caller { key, tier }: Caller, cost: u32) -> Self {
         let own = Part { key, stamp: 0 };
-        Self { cost, tier, parts: 1, own, note: Note::None, further: Further(None) }
+        Self { cost, tier, waited: false, parts: 1, own, note: Note::None, further: Further(None) }
     }
 
     /// The claim of a call that goes uncharged.

@@ -46,7 +46,8 @@ pub struct LimiterConfig {
     /// What calls are counted by, unless the code gives a `key`.
     #[cfg(feature = "http")]
     pub key: Option<KeyConfig>,
-    /// Networks whose clients are exempt, on `inbound`.
+    /// Networks whose clients are exempt, on `inbound`. A client's address is found as the first
+    /// key that reads one finds it, and is otherwise the peer's.
     #[cfg(feature = "http")]
     #[cfg_attr(feature = "serde", serde(default))]
     pub allow: Vec<String>,

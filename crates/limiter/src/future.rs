@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 use tower_weir_core::answer::Answer;
 use tower_weir_core::striped::Lease;
-use tower_weir_core::{Reason, Rejection};
+use tower_weir_core::{GrpcKind, Reason, Rejection};
 
 use crate::claim::Claim;
 use crate::layer::Shared;
@@ -29,7 +29,7 @@ pin_project! {
     pub(crate) enum State<S, Req> where S: Service<Req> {
         Called { #[pin] future: S::Future, claim: Claim },
         // The rejection is made again when it is needed, being larger than most inner futures.
-        Refused { reason: Reason, wait: Option<Duration>, grpc: bool, claim: Claim },
+        Refused { reason: Reason, wait: Option<Duration>, grpc: Option<GrpcKind>, claim: Claim },
         // Boxed, so that calls which never wait do not carry room for it.
         Waiting { waiting: Box<Waiting<S, Req>> },
     }
@@ -42,7 +42,7 @@ impl<S: Service<Req>, Req> State<S, Req> {
         claim: Claim,
     ) -> Self {
         let (reason, wait) = (rejection.reason(), rejection.retry_after());
-        Self::Refused { reason, wait, grpc: M::is_grpc(request), claim }
+        Self::Refused { reason, wait, grpc: M::grpc_kind(request), claim }
     }
 }
 

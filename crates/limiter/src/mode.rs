@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::Hash;
 
 use tower_weir_core::answer::RefusesWithError;
-use tower_weir_core::{Backpressure, KeyId, Plain, Quota, Reason, Rejection};
+use tower_weir_core::{Backpressure, GrpcKind, KeyId, Plain, Quota, Reason, Rejection};
 
 use crate::claim::{Caller, Claim};
 use crate::limiter::Limiter;
@@ -130,9 +130,9 @@ pub trait Serves<Req, Res> {
         None
     }
 
-    /// Whether a refusal must be a gRPC answer.
-    fn is_grpc(_: &Req) -> bool {
-        false
+    /// The kind of gRPC answer that a refusal must be, if any.
+    fn grpc_kind(_: &Req) -> Option<GrpcKind> {
+        None
     }
 
     fn admitted(_: &Limiter, _: &mut Req, _: Option<&Quota>) {}

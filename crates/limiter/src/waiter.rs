@@ -70,7 +70,13 @@ pub(crate) struct Waiter {
 }
 
 impl Waiter {
-    pub(crate) fn new(limiter: Arc<Limiter>, claim: Claim, since: Nanos, patience: Nanos) -> Self {
+    pub(crate) fn new(
+        limiter: Arc<Limiter>,
+        mut claim: Claim,
+        since: Nanos,
+        patience: Nanos,
+    ) -> Self {
+        claim.waited = true;
         let deadline = since.saturating_add(patience);
         Self {
             limiter,

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use http::{Request, Response};
-use tower_weir_core::{KeyId, Reason};
+use tower_weir_core::{GrpcKind, KeyId, Reason};
 use tower_weir_http::{Inbound, Outbound, RequestHead, ResponseHead, grpc, refusal};
 
 pub use self::body::WatchedBody;
@@ -112,8 +112,8 @@ impl<M: HttpMode, B> ReadRequest<Request<B>> for M {
     }
 
     #[inline]
-    fn needs_grpc_answer(request: &Request<B>) -> bool {
-        M::INBOUND && grpc::is_grpc(request.headers())
+    fn grpc_kind(request: &Request<B>) -> Option<GrpcKind> {
+        if M::INBOUND { grpc::kind(request.headers()) } else { None }
     }
 }
 

@@ -157,7 +157,7 @@ impl Key {
 
     /// The id of the client at `ip`.
     pub fn id_of_ip(&self, ip: IpAddr) -> KeyId {
-        match self.client_ip() {
+        match self.as_address() {
             Some(client) => client.id_of(ip),
             None => self.id_of_text(&ip.to_string()),
         }
@@ -166,7 +166,7 @@ impl Key {
     /// The id of requests whose key is `text`: a header's value, a route, an address, a host such
     /// as `https://api.example`, or an extension or closure's result that hashes as a string does.
     pub fn id_of_text(&self, text: &str) -> KeyId {
-        if let (Some(client), Ok(ip)) = (self.client_ip(), text.parse()) {
+        if let (Some(client), Ok(ip)) = (self.as_address(), text.parse()) {
             return client.id_of(ip);
         }
         let id = match &self.0 {
@@ -229,11 +229,20 @@ impl Key {
         Err(why)
     }
 
-    /// How this key finds the client's address, if it is one or falls back to one.
+    /// How this key, or any part of it, finds the client's address.
+    #[doc(hidden)]
     pub fn client_ip(&self) -> Option<&ClientIp> {
         match &self.0 {
+            Kind::All(keys) | Kind::First(keys) => keys.iter().find_map(Self::client_ip),
+            _ => self.as_address(),
+        }
+    }
+
+    /// The same, if the whole key is an address or falls back to one.
+    fn as_address(&self) -> Option<&ClientIp> {
+        match &self.0 {
             Kind::Ip(client) => Some(client),
-            Kind::First(keys) => keys.iter().find_map(Self::client_ip),
+            Kind::First(keys) => keys.iter().find_map(Self::as_address),
             _ => None,
         }
     }

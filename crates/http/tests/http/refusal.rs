@@ -4,7 +4,7 @@ use std::time::Duration;
 use http::Response;
 use tower_weir_core::answer::Answer;
 use tower_weir_core::report::Reporter;
-use tower_weir_core::{LayerKind, Reason, Rejection, Standard};
+use tower_weir_core::{GrpcKind, LayerKind, Reason, Rejection, Standard};
 use tower_weir_http::{Inbound, ProblemJson, TextBody, grpc, refusal};
 
 use crate::support::{headers, ms, secs};
@@ -41,7 +41,7 @@ fn each_reason_has_its_status_and_says_whether_waiting_helps() {
         assert_eq!(field(&http, "retry-after").as_deref(), retry_after, "{reason}");
         assert_eq!(refusal::marked(http.extensions()), Some(&rejection(reason, None)));
 
-        let rpc = answer(Standard, rejection(reason, None).with_grpc(true));
+        let rpc = answer(Standard, rejection(reason, None).with_grpc(Some(GrpcKind::Native)));
         assert_eq!((rpc.status().as_u16(), grpc::status(rpc.headers())), (200, Some(code)));
         assert_eq!(field(&rpc, "grpc-retry-pushback-ms").as_deref(), pushback, "{reason}");
     }
@@ -61,7 +61,10 @@ fn waits_are_rounded_up_and_never_zero() {
     ] {
         let rejection = rejection(Reason::CircuitOpen, wait);
         assert_eq!(answer(Standard, rejection.clone()).headers()["retry-after"], seconds);
-        assert_eq!(answer(Standard, rejection.with_grpc(true)).headers()[grpc::PUSHBACK], millis);
+        assert_eq!(
+            answer(Standard, rejection.with_grpc(Some(GrpcKind::Native))).headers()[grpc::PUSHBACK],
+            millis
+        );
     }
 }
 
@@ -70,13 +73,16 @@ fn a_wait_that_a_hook_chose_is_kept() {
     let chosen = headers(&["retry-after: 9", "grpc-retry-pushback-ms: 9"]);
     let mut fields = chosen.clone();
     refusal::add_retry_after(&mut fields, &rejection(Reason::OverLimit, secs(1)));
-    refusal::add_retry_after(&mut fields, &rejection(Reason::OverLimit, secs(1)).with_grpc(true));
+    refusal::add_retry_after(
+        &mut fields,
+        &rejection(Reason::OverLimit, secs(1)).with_grpc(Some(GrpcKind::Native)),
+    );
     assert_eq!(fields, chosen);
 }
 
 #[test]
 fn a_grpc_refusal_is_trailers_only_whatever_body_was_chosen() {
-    let rejection = || rejection(Reason::OverLimit, ms(250)).with_grpc(true);
+    let rejection = || rejection(Reason::OverLimit, ms(250)).with_grpc(Some(GrpcKind::Native));
     let expected = headers(&[
         "content-type: application/grpc",
         "grpc-status: 8",

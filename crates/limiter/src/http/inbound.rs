@@ -1,7 +1,7 @@
 //! Limiting a server: quota headers on every answer.
 
 use http::{Request, Response};
-use tower_weir_core::{Quota, Reason, Rejection};
+use tower_weir_core::{GrpcKind, Quota, Reason, Rejection};
 use tower_weir_http::{Inbound, ResponseHead, grpc, refusal};
 
 use super::HttpMode;
@@ -29,8 +29,8 @@ impl<In, Out> Serves<Request<In>, Response<Out>> for Inbound {
     }
 
     #[inline]
-    fn is_grpc(request: &Request<In>) -> bool {
-        grpc::is_grpc(request.headers())
+    fn grpc_kind(request: &Request<In>) -> Option<GrpcKind> {
+        grpc::kind(request.headers())
     }
 
     #[inline]

@@ -74,8 +74,7 @@ impl Policy {
         let usual_key = if outbound { Key::host() } else { Key::global() };
         let key = one_key(hooks.key.as_ref(), config.key.as_ref(), entry)?.unwrap_or(usual_key);
         if !config.allow.is_empty() {
-            let client = key.client_ip().cloned().unwrap_or_else(ClientIp::peer);
-            let list = client.within(&config.allow)?;
+            let list = client_ip(plan, &key).within(&config.allow)?;
             hooks.exempt.push(Arc::new(move |request| list.contains(request)));
         }
 
@@ -90,6 +89,17 @@ impl Policy {
             hooks,
         })
     }
+}
+
+/// How the first key that reads an address finds it. Behind a proxy, the peer's is not the client's.
+fn client_ip(plan: &Blueprint, key: &Key) -> ClientIp {
+    // A further limit's faults are reported when that limit is assembled.
+    let further =
+        plan.config.and.iter().filter_map(|(name, limit)| {
+            own_key(plan.limits.get(name), limit, Entry::Inbound).ok()?
+        });
+    let mut keys = [key.clone()].into_iter().chain(further);
+    keys.find_map(|key| key.client_ip().cloned()).unwrap_or_else(ClientIp::peer)
 }
 
 /// A further limit's own key, if it has one.

@@ -128,8 +128,13 @@ impl Limiter {
                 self.refuse_by(tally.blocker, claim, Reason::OverLimit, Some(wait), ask.host)
             }
             None if self.live.observe_only() => {
-                // It would have waited and then been charged, which later calls must feel.
-                self.force(claim);
+                // It would have waited and then been charged, which later calls must feel. With no
+                // `max_wait` that refuses none of them, and the debt would only grow until enforced.
+                if patience == Nanos::MAX {
+                    claim.exempt();
+                } else {
+                    self.force(claim);
+                }
                 Admission::Go
             }
             None => Admission::Later(ask.now),

@@ -20,6 +20,8 @@ use crate::{LimitConfig, LimiterConfig};
 /// Each one is a lock held at once, and a part of every script call to a store.
 const MOST_LIMITS: usize = 16;
 const MOST_TIERS: usize = u8::MAX as usize - 1;
+const NOT_UNDER_BACKPRESSURE: &str =
+    "left out under `backpressure`, where a service waits in `poll_ready`";
 
 /// Everything that a builder collects, but for the hooks that are part of its type.
 #[derive(Clone, Debug)]
@@ -41,10 +43,9 @@ impl Blueprint {
     pub(crate) fn assemble(self, entry: Entry) -> Result<Limiter, ConfigError> {
         self.mistake.clone().map_or(Ok(()), Err)?;
         let config = &self.config;
-        check(config)?;
-        if entry == Entry::Backpressure {
-            self.check_backpressure()?;
-        }
+        check(config, entry)?;
+        let holds = entry != Entry::Backpressure || self.remote.is_none();
+        ConfigError::ensure(holds, "shared", format_args!("set"), NOT_UNDER_BACKPRESSURE)?;
 
         let named = config.limits().flat_map(|(_, limit)| limit.tiers.into_keys());
         let tiers: BTreeSet<String> = named.chain([String::new()]).collect();
@@ -99,17 +100,6 @@ impl Blueprint {
         Bound { max_keys: self.config.max_keys, refuse_newcomers: self.config.refuse_new_keys }
     }
 
-    fn check_backpressure(&self) -> Result<(), ConfigError> {
-        let allowed = "left out under `backpressure`, where a service waits in `poll_ready`";
-        ConfigError::ensure(self.remote.is_none(), "shared", format_args!("set"), allowed)?;
-        ConfigError::ensure(
-            self.config.max_wait.is_none(),
-            "max_wait",
-            self.config.max_wait,
-            allowed,
-        )
-    }
-
     #[cfg_attr(not(feature = "http"), expect(unused_variables))]
     fn account(
         &self,
@@ -152,7 +142,9 @@ impl Blueprint {
 }
 
 /// Validates the settings that belong to no one limit.
-pub(super) fn check(config: &LimiterConfig) -> Result<(), ConfigError> {
+pub(super) fn check(config: &LimiterConfig, entry: Entry) -> Result<(), ConfigError> {
+    let holds = entry != Entry::Backpressure || config.max_wait.is_none();
+    ConfigError::ensure(holds, "max_wait", config.max_wait, NOT_UNDER_BACKPRESSURE)?;
     Bound { max_keys: config.max_keys, refuse_newcomers: false }.validate()?;
     let allowed = "at least 1; to refuse instead of waiting, set `max_wait` to zero";
     ConfigError::ensure(config.max_waiters > 0, "max_waiters", config.max_waiters, allowed)?;

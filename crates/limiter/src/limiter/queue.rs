@@ -39,7 +39,7 @@ impl Limiter {
 
     /// When the limits behind `line` have room for `cost`, if that is known to be later than now.
     fn next_turn(&self, line: LineId, cost: u32) -> Option<Nanos> {
-        if self.remote.is_some() {
+        if self.remote.is_some() || self.live.observe_only() {
             return None;
         }
         let ask = Ask { now: self.clock.now(), ..Ask::default() };

@@ -48,7 +48,7 @@ impl Limiter {
         current: &LimiterConfig,
         next: &LimiterConfig,
     ) -> Result<Vec<Vec<Option<crate::algorithm::Rule>>>, ConfigError> {
-        check(next)?;
+        check(next, self.entry)?;
         same_layout(current, next)?;
         let limits = self.limits.iter().zip(next.limits());
         limits

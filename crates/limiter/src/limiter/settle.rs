@@ -1,7 +1,7 @@
 //! Correcting a charge once the call's outcome is known.
 
 use tower_weir_core::time::Nanos;
-use tower_weir_core::{Reason, Rejection};
+use tower_weir_core::{Reason, Rejection, line_signal};
 
 use super::{Account, Limiter};
 use crate::claim::Claim;
@@ -16,6 +16,9 @@ impl Limiter {
 
     /// The call ended in `error`, which costs nothing if it is an inner layer's refusal.
     pub(crate) fn failed<E: 'static>(&self, claim: &mut Claim, error: &E) {
+        if claim.waited {
+            line_signal::failed_beyond_line();
+        }
         if let Some(rejection) = Rejection::within(error) {
             self.refund_if_unsent(claim, rejection);
         }

@@ -143,3 +143,12 @@ async fn behind_an_abandoned_clone_a_waiter_looks_seldom_and_is_at_most_a_quarte
     std::future::poll_fn(look).await.unwrap();
     assert!(start.elapsed() <= secs(125) && looks < 30, "{looks} looks in {:?}", start.elapsed());
 }
+
+#[test]
+fn a_max_wait_is_refused_while_running_as_it_is_at_first() {
+    let builder = RateLimitLayer::builder(Rate::per_second(1)).backpressure();
+    let handle = builder.clone().build().unwrap().handle();
+    let mut config = handle.config();
+    config.max_wait = Some(secs(1));
+    assert_eq!(handle.apply(&config), Err(builder.config(config).build().unwrap_err()));
+}

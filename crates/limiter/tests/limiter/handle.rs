@@ -174,3 +174,27 @@ async fn a_listener_may_call_the_handle() {
     run(&over_backend(&layer).0, 0..3).await;
     assert_eq!(layer.handle().config().burst, Some(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_trial_that_could_refuse_nothing_leaves_no_debt_to_enforce() {
+    let layer = BurstBucketLayer::builder(Rate::per_second(1), 1).observe_only().build().unwrap();
+    let (service, backend) = over_backend(&layer);
+    run(&service, 0..100).await;
+    let mut config = layer.handle().config();
+    config.observe_only = false;
+    layer.handle().apply(&config).unwrap();
+    run(&service, [100]).await;
+    assert_eq!(backend.times()[100], 1_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn turning_to_observation_lets_the_whole_line_go() {
+    let layer = RateLimitLayer::builder(Rate::per_minute(1)).build().unwrap();
+    let (service, backend) = over_backend(&layer);
+    let calls = offer(&service, 0..5).await;
+    let mut config = layer.handle().config();
+    config.observe_only = true;
+    layer.handle().apply(&config).unwrap();
+    finish(calls).await;
+    assert_eq!(backend.times(), [0; 5]);
+}

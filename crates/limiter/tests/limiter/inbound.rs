@@ -249,3 +249,25 @@ async fn an_exempt_request_passes_when_the_quota_is_spent() {
     let health = async { (send("/health").await.status().as_u16(), start.elapsed()) };
     assert_eq!(tokio::join!(biased; send("/"), send("/"), health).2, (200, ms(0)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_configured_allow_list_looks_past_the_proxy_wherever_a_key_names_it() {
+    let trusted_proxies = vec!["203.0.113.1".into()];
+    let behind = KeyConfig::ClientIp(ClientIpConfig { trusted_proxies, ..Default::default() });
+    let mut combined = LimiterConfig::new(Rate::per_hour(1), None);
+    combined.allow = vec!["203.0.113.0/24".into()];
+    let mut further = combined.clone();
+    combined.key = Some(KeyConfig::All(vec![KeyConfig::Global, behind.clone()]));
+    let mut per_ip = tower_weir_limiter::LimitConfig::new(Rate::per_hour(1), None);
+    per_ip.key = Some(behind);
+    further.and.insert("ip".into(), per_ip);
+
+    for config in [combined, further] {
+        let layer = RateLimitLayer::inbound_from(config).build().unwrap();
+        let server = layer.layer(service_fn(handler));
+        for (client, admitted) in [("192.0.2.9", 1), ("203.0.113.9", 3)] {
+            let request = || from(1).header("x-forwarded-for", client);
+            assert_eq!(server.admits(3, request).await, admitted, "{client}");
+        }
+    }
+}
