@@ -49,7 +49,7 @@ async fn handler(_: Request<()>) -> Result<Response<()>, Infallible> {
 #[tokio::test(start_paused = true)]
 async fn a_batch_finds_the_rate_of_a_bucket() {
     // A bucket that refills within a second says to wait longer than it takes, which costs more.
-    for (per_second, burst, least) in [(1, 5, 0.95), (10, 20, 0.95), (50, 50, 0.95), (50, 10, 0.45)]
+    for (per_second, burst, least) in [(1, 5, 0.95), (10, 20, 0.95), (50, 50, 0.95), (50, 10, 0.7)]
     {
         let rate = Rate::per_second(per_second);
         let limit = BurstBucketLayer::inbound(rate, burst).build().unwrap();
