@@ -1,6 +1,5 @@
 //! The state of one layer: its circuits, by key.
 
-use std::fmt::Debug;
 use std::sync::Arc;
 
 use tower_weir_core::registry::Registry;
@@ -81,9 +80,9 @@ impl Breaker {
     pub(crate) fn apply(&self, config: &BreakerConfig) -> Result<(), ConfigError> {
         let rules = Rules::new(config, self.inbound)?;
         let mut current = self.config.lock();
-        unchanged("max_keys", &config.max_keys, &current.max_keys)?;
+        ConfigError::ensure_unchanged("max_keys", current.max_keys, config.max_keys)?;
         #[cfg(feature = "http")]
-        unchanged("key", &config.key, &current.key)?;
+        ConfigError::ensure_unchanged("key", &current.key, &config.key)?;
         self.common.set_rules(rules);
         current.clone_from(config);
         drop(current);
@@ -98,13 +97,4 @@ impl Breaker {
         }
         self.common.changed.notify_waiters();
     }
-}
-
-fn unchanged<T: PartialEq + Debug>(
-    setting: &'static str,
-    new: &T,
-    old: &T,
-) -> Result<(), ConfigError> {
-    let allowed = format!("{old:?}, as it cannot change while the layer runs");
-    ConfigError::ensure(new == old, setting, new, allowed)
 }

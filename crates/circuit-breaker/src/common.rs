@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tower_weir_core::report::{Gauge, Reporter};
 use tower_weir_core::sync::atomic::Ordering::Relaxed;
-use tower_weir_core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use tower_weir_core::sync::atomic::{AtomicBool, AtomicUsize};
 use tower_weir_core::sync::{Mutex, Padded};
-use tower_weir_core::time::{Clock, Nanos};
+use tower_weir_core::time::{Clock, LiveSpan, Nanos};
 use tower_weir_core::{CircuitState, EventKind, Reason};
 
 use crate::builder::Draft;
@@ -27,8 +27,8 @@ pub(crate) struct Orders {
 #[derive(Debug)]
 pub(crate) struct Common {
     pub(crate) clock: Clock,
-    /// Copies of the two rules that every call reads. Zero means that no call is slow.
-    slow_after: AtomicU64,
+    /// Copies of the two rules that every call reads.
+    slow_after: LiveSpan,
     observe_only: AtomicBool,
     orders: Padded<Mutex<Orders>>,
     /// Wakes `poll_ready` when a circuit's outlook changes.
@@ -43,7 +43,7 @@ impl Common {
     pub(crate) fn new(rules: Rules, draft: Draft) -> Self {
         let common = Self {
             clock: Clock::start(),
-            slow_after: AtomicU64::default(),
+            slow_after: LiveSpan::new(None),
             observe_only: AtomicBool::default(),
             orders: Padded(Mutex::new(Orders { rules, switch: Switch::Reset, switches: 0 })),
             changed: Notify::new(),
@@ -63,7 +63,7 @@ impl Common {
     pub(crate) fn set_rules(&self, rules: Rules) {
         let mut orders = self.orders.0.lock();
         orders.rules = rules;
-        self.slow_after.store(rules.slow_after.unwrap_or(0), Relaxed);
+        self.slow_after.set(rules.slow_after);
         self.observe_only.store(rules.observe_only, Relaxed);
     }
 
@@ -75,7 +75,7 @@ impl Common {
 
     #[inline]
     pub(crate) fn slow_after(&self) -> Option<Nanos> {
-        Some(self.slow_after.load(Relaxed)).filter(|&limit| limit > 0)
+        self.slow_after.get()
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tower_weir_core::ConfigError;
-use tower_weir_core::table::Bound;
+use tower_weir_core::table::check_max_keys;
 use tower_weir_core::time::{Nanos, nanos};
 
 const USUAL_FAILURE_RATIO: f64 = 0.4;
@@ -110,7 +110,7 @@ pub(crate) struct Rules {
 impl Rules {
     /// The one place where settings are validated.
     pub(crate) fn new(config: &BreakerConfig, inbound: bool) -> Result<Self, ConfigError> {
-        Bound { max_keys: config.max_keys, refuse_newcomers: false }.validate()?;
+        check_max_keys(config.max_keys)?;
         let open_for = span("open_for", config.open_for)?;
         let longest = config.max_open_for.unwrap_or(config.open_for);
         let allowed = format!("at least `open_for`, which is {:?}", config.open_for);

@@ -39,6 +39,17 @@ impl ConfigError {
         Self::ensure(holds, setting, value, "above zero and at most 100 years")
     }
 
+    /// Fails if a running layer is asked to change what it was built with.
+    #[doc(hidden)]
+    pub fn ensure_unchanged<T: PartialEq + fmt::Debug>(
+        setting: &'static str,
+        was: T,
+        is: T,
+    ) -> Result<(), Self> {
+        let allowed = format!("{was:?} as it was built, since it cannot change while running");
+        Self::ensure(was == is, setting, is, allowed)
+    }
+
     /// Says that the setting belongs to `section`, such as a tier, itself within any given later.
     #[must_use]
     pub fn within(mut self, section: impl fmt::Display) -> Self {

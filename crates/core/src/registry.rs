@@ -24,7 +24,7 @@ pub struct Registry<T: Weighed> {
 }
 
 impl<T: Weighed> Registry<T> {
-    /// An empty registry for up to `max_keys` values, which [`Bound::validate`] must accept.
+    /// An empty registry for up to `max_keys` values, a number that `check_max_keys` accepts.
     pub fn new(max_keys: usize) -> Self {
         let bound = Bound { max_keys: max_keys.saturating_sub(1).max(1), refuse_newcomers: false };
         Self { first: OnceLock::new(), rest: KeyTable::new(Leases(PhantomData), bound) }

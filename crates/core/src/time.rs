@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 /// A moment on a [`Clock`], or the distance between two. It lasts 584 years.
 pub type Nanos = u64;
 
@@ -20,6 +22,28 @@ pub const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 #[inline]
 pub fn nanos(duration: Duration) -> Nanos {
     duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_nanos().into())
+}
+
+/// An optional setting above zero, which calls read without a lock and a handle may change.
+#[derive(Debug)]
+pub struct LiveSpan(AtomicU64);
+
+impl LiveSpan {
+    /// Starts at `span`.
+    pub fn new(span: Option<Nanos>) -> Self {
+        Self(AtomicU64::new(span.unwrap_or(0)))
+    }
+
+    /// The setting in force.
+    #[inline]
+    pub fn get(&self) -> Option<Nanos> {
+        Some(self.0.load(Relaxed)).filter(|&span| span > 0)
+    }
+
+    /// Changes it.
+    pub fn set(&self, span: Option<Nanos>) {
+        self.0.store(span.unwrap_or(0), Relaxed);
+    }
 }
 
 /// tokio's clock, counted from the moment that this was made.

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 #[cfg(feature = "serde")]
 use tower_weir_core::any_case;
-use tower_weir_core::table::Bound;
+use tower_weir_core::table::check_max_keys;
 use tower_weir_core::time::LONGEST;
 use tower_weir_core::{ConfigError, Rate};
 #[cfg(feature = "http")]
@@ -116,23 +116,15 @@ impl RetryConfig {
         if let Some(deadline) = self.deadline {
             ConfigError::ensure_span("deadline", deadline)?;
         }
-        Bound { max_keys: self.max_keys, refuse_newcomers: false }.validate()
+        check_max_keys(self.max_keys)
     }
 
     /// Fails unless a layer that runs on `self` can change to `next`.
     pub(crate) fn validate_change(&self, next: &Self) -> Result<(), ConfigError> {
-        fn fixed<T: PartialEq + std::fmt::Debug>(
-            setting: &'static str,
-            now: &T,
-            next: &T,
-        ) -> Result<(), ConfigError> {
-            let allowed = format!("{now:?} still, as it cannot change while the layer runs");
-            ConfigError::ensure(now == next, setting, next, allowed)
-        }
         next.validate()?;
         #[cfg(feature = "http")]
-        fixed("key", &self.key, &next.key)?;
-        fixed("seed", &self.seed, &next.seed)?;
-        fixed("max_keys", &self.max_keys, &next.max_keys)
+        ConfigError::ensure_unchanged("key", &self.key, &next.key)?;
+        ConfigError::ensure_unchanged("seed", &self.seed, &next.seed)?;
+        ConfigError::ensure_unchanged("max_keys", &self.max_keys, &next.max_keys)
     }
 }

@@ -9,10 +9,8 @@ use rand::rngs::Xoshiro256PlusPlus;
 use tower_weir_core::ConfigError;
 use tower_weir_core::registry::Registry;
 use tower_weir_core::report::Reporter;
-use tower_weir_core::sync::atomic::AtomicU64;
-use tower_weir_core::sync::atomic::Ordering::Relaxed;
 use tower_weir_core::sync::{Mutex, Padded};
-use tower_weir_core::time::{Clock, nanos};
+use tower_weir_core::time::{Clock, LiveSpan, nanos};
 
 use crate::RetryConfig;
 use crate::budget::Budget;
@@ -21,8 +19,8 @@ use crate::builder::Settings;
 /// A layer's settings, budgets and audience.
 #[derive(Debug)]
 pub struct State {
-    /// A copy of the one setting that every call reads. Zero means none.
-    deadline: AtomicU64,
+    /// A copy of the one setting that every call reads.
+    deadline: LiveSpan,
     /// Locked only after a failure.
     pub(crate) cold: Padded<Mutex<Cold>>,
     pub(crate) budgets: Registry<Budget>,
@@ -65,7 +63,7 @@ impl State {
         Ok(Self {
             #[cfg(feature = "http")]
             hooks: settings.hooks.resolve(&config)?,
-            deadline: AtomicU64::new(config.deadline.map_or(0, nanos)),
+            deadline: LiveSpan::new(config.deadline.map(nanos)),
             budgets: Registry::new(config.max_keys),
             cold: Padded(Mutex::new(Cold { config, rng, retries: 0, gave_up: 0 })),
             clock: Clock::start(),
@@ -75,13 +73,12 @@ impl State {
 
     #[inline]
     pub(crate) fn deadline(&self) -> Option<Duration> {
-        let deadline = self.deadline.load(Relaxed);
-        (deadline != 0).then(|| Duration::from_nanos(deadline))
+        self.deadline.get().map(Duration::from_nanos)
     }
 
     pub(crate) fn set_config(&self, config: RetryConfig) {
         let mut cold = self.cold.0.lock();
-        self.deadline.store(config.deadline.map_or(0, nanos), Relaxed);
+        self.deadline.set(config.deadline.map(nanos));
         cold.config = config;
     }
 }

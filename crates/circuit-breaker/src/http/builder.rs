@@ -112,15 +112,14 @@ impl<F: Fn(&E) -> Verdict, Res, E> Classify<Res, E> for OnError<F> {
 
 impl Draft {
     pub(crate) fn key<M: Mode>(&self) -> Result<Key, ConfigError> {
-        match (&self.key, &self.config.key) {
-            (Some(_), Some(config)) => Err(config.beside_code()),
-            (Some(key), None) => Ok(key.clone()),
-            (None, Some(config)) if M::INBOUND || M::OUTBOUND => config.key(),
-            (None, Some(config)) => {
-                Err(ConfigError::new("key", config, "left out, except on `inbound` or `outbound`"))
-            }
-            (None, None) if M::OUTBOUND => Ok(Key::host()),
-            (None, None) => Ok(Key::global()),
+        if let Some(config) = self.config.key.as_ref().filter(|_| !M::INBOUND && !M::OUTBOUND) {
+            return Err(ConfigError::new(
+                "key",
+                config,
+                "left out, except on `inbound` or `outbound`",
+            ));
         }
+        let usual = if M::OUTBOUND { Key::host } else { Key::global };
+        Ok(Key::chosen(self.key.as_ref(), self.config.key.as_ref())?.unwrap_or_else(usual))
     }
 }

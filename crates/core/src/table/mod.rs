@@ -39,12 +39,10 @@ pub struct Bound {
     pub refuse_newcomers: bool,
 }
 
-impl Bound {
-    /// Checks `max_keys`.
-    pub fn validate(self) -> Result<(), ConfigError> {
-        let holds = (1..=MOST_KEYS).contains(&self.max_keys);
-        ConfigError::ensure(holds, "max_keys", self.max_keys, "between 1 and 100,000,000")
-    }
+/// Checks a layer's `max_keys`.
+pub fn check_max_keys(max_keys: usize) -> Result<(), ConfigError> {
+    let holds = (1..=MOST_KEYS).contains(&max_keys);
+    ConfigError::ensure(holds, "max_keys", max_keys, "between 1 and 100,000,000")
 }
 
 /// A concurrent map that grows with use and cleans itself as keys arrive.
@@ -59,7 +57,7 @@ pub struct KeyTable<L: Ledger> {
 }
 
 impl<L: Ledger> KeyTable<L> {
-    /// An empty table. `bound` must be [valid](Bound::validate).
+    /// An empty table. [`check_max_keys`] must accept `bound`.
     pub fn new(ledger: L, bound: Bound) -> Self {
         // std draws its keys from the operating system; foldhash alone would not.
         let seed = RandomState::new().hash_one(0);

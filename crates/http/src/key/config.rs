@@ -68,16 +68,27 @@ impl KeyConfig {
         }
     }
 
-    /// The error for a layer whose key is set both here and in code. Neither may silently lose.
-    #[doc(hidden)]
-    pub fn beside_code(&self) -> ConfigError {
-        ConfigError::new("key", self, "left out, as the code sets the key too")
-    }
-
     fn join(&self, keys: &[Self], join: fn(Key, Key) -> Key) -> Result<Key, ConfigError> {
         let keys = keys.iter().map(Self::key).collect::<Result<Vec<_>, _>>()?;
         let joined = keys.into_iter().reduce(join);
         joined.ok_or_else(|| ConfigError::new("key", self, "a list of at least one key"))
+    }
+}
+
+impl Key {
+    /// The key that a layer was given, if any. Given both ways, neither may silently lose.
+    #[doc(hidden)]
+    pub fn chosen(
+        in_code: Option<&Self>,
+        in_config: Option<&KeyConfig>,
+    ) -> Result<Option<Self>, ConfigError> {
+        match (in_code, in_config) {
+            (Some(_), Some(config)) => {
+                Err(ConfigError::new("key", config, "left out, as the code sets the key too"))
+            }
+            (Some(key), None) => Ok(Some(key.clone())),
+            (None, config) => config.map(KeyConfig::key).transpose(),
+        }
     }
 }
 

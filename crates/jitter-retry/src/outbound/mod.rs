@@ -38,11 +38,8 @@ pub(crate) struct Hooks {
 impl Hooks {
     /// Takes the key from `config`, if that has one.
     pub(crate) fn resolve(self, config: &RetryConfig) -> Result<Self, ConfigError> {
-        match &config.key {
-            Some(key) if self.keyed_in_code => Err(key.beside_code()),
-            Some(key) => Ok(Self { key: key.key()?, ..self }),
-            None => Ok(self),
-        }
+        let chosen = Key::chosen(self.keyed_in_code.then_some(&self.key), config.key.as_ref())?;
+        Ok(Self { key: chosen.unwrap_or(self.key), ..self })
     }
 }
 

@@ -118,11 +118,7 @@ fn one_key(
     in_config: Option<&KeyConfig>,
     entry: Entry,
 ) -> Result<Option<Key>, ConfigError> {
-    let key = match (in_code, in_config) {
-        (Some(_), Some(config)) => return Err(config.beside_code()),
-        (Some(key), None) => Some(key.clone()),
-        (None, config) => config.map(KeyConfig::key).transpose()?,
-    };
+    let key = Key::chosen(in_code, in_config)?;
     let holds = key.is_none() || matches!(entry, Entry::Inbound | Entry::Outbound);
     let allowed = "left out, as it reads HTTP requests: use `inbound` or `outbound`";
     ConfigError::ensure(holds, "key", format_args!("set"), allowed).map(|()| key)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tower_weir_core::ConfigError;
 use tower_weir_core::report::Reporter;
 use tower_weir_core::sync::Mutex;
-use tower_weir_core::table::Bound;
+use tower_weir_core::table::{Bound, check_max_keys};
 use tower_weir_core::time::Clock;
 
 use super::{Account, Limiter, Live, Scope};
@@ -145,7 +145,7 @@ impl Blueprint {
 pub(super) fn check(config: &LimiterConfig, entry: Entry) -> Result<(), ConfigError> {
     let holds = entry != Entry::Backpressure || config.max_wait.is_none();
     ConfigError::ensure(holds, "max_wait", config.max_wait, NOT_UNDER_BACKPRESSURE)?;
-    Bound { max_keys: config.max_keys, refuse_newcomers: false }.validate()?;
+    check_max_keys(config.max_keys)?;
     let allowed = "at least 1; to refuse instead of waiting, set `max_wait` to zero";
     ConfigError::ensure(config.max_waiters > 0, "max_waiters", config.max_waiters, allowed)?;
     let further = config.and.len();

@@ -1,6 +1,6 @@
 //! Changing a limiter's settings while it runs.
 
-use std::fmt::Debug;
+use std::collections::BTreeMap;
 
 use tower_weir_core::ConfigError;
 use tower_weir_core::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,8 @@ use tower_weir_core::time::{Nanos, nanos};
 
 use super::Limiter;
 use super::assemble::{check, in_limit, rules};
-use crate::LimiterConfig;
+use crate::algorithm::Rule;
+use crate::{LimitConfig, LimiterConfig};
 
 impl Limiter {
     pub(crate) fn config(&self) -> LimiterConfig {
@@ -47,7 +48,7 @@ impl Limiter {
         &self,
         current: &LimiterConfig,
         next: &LimiterConfig,
-    ) -> Result<Vec<Vec<Option<crate::algorithm::Rule>>>, ConfigError> {
+    ) -> Result<Vec<Vec<Option<Rule>>>, ConfigError> {
         check(next, self.entry)?;
         same_layout(current, next)?;
         let limits = self.limits.iter().zip(next.limits());
@@ -72,29 +73,31 @@ impl Limiter {
 }
 
 /// Refuses changes to what `build` laid out: tables, keys, and which limits and tiers there are.
-fn same_layout(current: &LimiterConfig, next: &LimiterConfig) -> Result<(), ConfigError> {
-    fn same<T: Debug + PartialEq>(name: &'static str, was: T, is: T) -> Result<(), ConfigError> {
-        let allowed = format!("{was:?} as it was built, since it cannot change while running");
-        ConfigError::ensure(was == is, name, is, allowed)
-    }
-
-    same("max_keys", current.max_keys, next.max_keys)?;
-    same("refuse_new_keys", current.refuse_new_keys, next.refuse_new_keys)?;
-    same("and", Vec::from_iter(current.and.keys()), Vec::from_iter(next.and.keys()))?;
+fn same_layout(was: &LimiterConfig, is: &LimiterConfig) -> Result<(), ConfigError> {
+    ConfigError::ensure_unchanged("max_keys", was.max_keys, is.max_keys)?;
+    ConfigError::ensure_unchanged("refuse_new_keys", was.refuse_new_keys, is.refuse_new_keys)?;
+    ConfigError::ensure_unchanged("and", names(&was.and), names(&is.and))?;
     #[cfg(feature = "http")]
     {
-        same("key", &current.key, &next.key)?;
-        same("allow", &current.allow, &next.allow)?;
-        same("headers", current.headers, next.headers)?;
-        same("fixed_rate", current.fixed_rate, next.fixed_rate)?;
+        ConfigError::ensure_unchanged("key", &was.key, &is.key)?;
+        ConfigError::ensure_unchanged("allow", &was.allow, &is.allow)?;
+        ConfigError::ensure_unchanged("headers", was.headers, is.headers)?;
+        ConfigError::ensure_unchanged("fixed_rate", was.fixed_rate, is.fixed_rate)?;
     }
-    current.limits().zip(next.limits()).try_for_each(|((name, was), (_, is))| {
-        let checked =
-            same("tiers", Vec::from_iter(was.tiers.keys()), Vec::from_iter(is.tiers.keys()))
-                .and(same("global", was.global, is.global))
-                .and(same("every_call", was.every_call, is.every_call));
-        #[cfg(feature = "http")]
-        let checked = checked.and(same("key", &was.key, &is.key));
-        checked.map_err(|error| in_limit(error, name))
+    was.limits().zip(is.limits()).try_for_each(|((name, was), (_, is))| {
+        same_limit(&was, &is).map_err(|error| in_limit(error, name))
     })
+}
+
+fn same_limit(was: &LimitConfig, is: &LimitConfig) -> Result<(), ConfigError> {
+    ConfigError::ensure_unchanged("tiers", names(&was.tiers), names(&is.tiers))?;
+    ConfigError::ensure_unchanged("global", was.global, is.global)?;
+    ConfigError::ensure_unchanged("every_call", was.every_call, is.every_call)?;
+    #[cfg(feature = "http")]
+    ConfigError::ensure_unchanged("key", &was.key, &is.key)?;
+    Ok(())
+}
+
+fn names<T>(table: &BTreeMap<String, T>) -> Vec<&String> {
+    table.keys().collect()
 }

@@ -10,35 +10,30 @@ use tower::timeout::future::ResponseFuture;
 use tower::util::future::{EitherResponseFuture, MapErrFuture};
 use tower::util::{Either, MapErr};
 use tower_weir_core::striped::Striped;
-use tower_weir_core::sync::atomic::AtomicU64;
-use tower_weir_core::sync::atomic::Ordering::Relaxed;
-use tower_weir_core::time::nanos;
+use tower_weir_core::time::{LiveSpan, nanos};
 use tower_weir_core::{BoxError, ConfigError, Error};
 use tower_weir_jitter_retry::refresh_grpc_timeout;
 
 /// The attempt timeout that a layer, its services and its handles share.
 #[derive(Clone, Debug)]
-pub(super) struct LiveTimeout(Striped<AtomicU64>);
-
-impl Default for LiveTimeout {
-    fn default() -> Self {
-        Self(Striped::new(AtomicU64::new(0)))
-    }
-}
+pub(super) struct LiveTimeout(Striped<LiveSpan>);
 
 impl LiveTimeout {
+    pub(super) fn new(timeout: Option<Duration>) -> Result<Self, ConfigError> {
+        Self::check(timeout).map(|()| Self(Striped::new(LiveSpan::new(timeout.map(nanos)))))
+    }
+
     pub(super) fn check(timeout: Option<Duration>) -> Result<(), ConfigError> {
         timeout.map_or(Ok(()), |timeout| ConfigError::ensure_span("attempt_timeout", timeout))
     }
 
     #[inline]
     pub(super) fn get(&self) -> Option<Duration> {
-        let nanos = self.0.load(Relaxed);
-        (nanos != 0).then(|| Duration::from_nanos(nanos))
+        self.0.get().map(Duration::from_nanos)
     }
 
     pub(super) fn set(&self, timeout: Option<Duration>) {
-        self.0.store(timeout.map_or(0, nanos), Relaxed);
+        self.0.set(timeout.map(nanos));
     }
 }
 

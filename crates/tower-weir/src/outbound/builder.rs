@@ -151,9 +151,7 @@ impl<P, C, R> OutboundBuilder<P, C, R> {
             on_each!(listener(forward));
         }
 
-        LiveTimeout::check(rest.attempt_timeout)?;
-        let timeout = LiveTimeout::default();
-        timeout.set(rest.attempt_timeout);
+        let timeout = LiveTimeout::new(rest.attempt_timeout)?;
         Ok(OutboundLayer {
             retry: retry.build().map_err(within("retry"))?,
             breaker: breaker.build().map_err(within("breaker"))?,
