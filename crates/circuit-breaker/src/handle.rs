@@ -58,8 +58,8 @@ impl BreakerHandle {
         Self { breaker, only: None }
     }
 
-    /// A handle for the circuit of one key: a host such as `https://api.example`, or whatever else
-    /// [`Key::id_of_text`](crate::Key::id_of_text) takes.
+    /// A handle for the circuit of one key, named by its text: a host such as
+    /// `https://api.example`, a header's value, a route or an address.
     #[cfg(feature = "http")]
     #[must_use]
     pub fn key(&self, text: &str) -> Self {

@@ -12,7 +12,7 @@ use crate::future::State;
 use crate::machine::Outlook;
 use crate::mode::{Mode, ReadRequest, ReadResponse};
 use crate::shut::Shut;
-use crate::{BreakerFuture, BreakerHandle, CircuitBreakerLayer, Classify, EveryError};
+use crate::{BreakerFuture, CircuitBreakerLayer, Classify, EveryError};
 
 /// The service that a [`CircuitBreakerLayer`] makes. Its clones share their circuits.
 pub struct CircuitBreaker<S, M = Plain, C = EveryError, R = Standard> {
@@ -32,21 +32,6 @@ impl<S, M, C, R> CircuitBreaker<S, M, C, R> {
     pub(crate) fn new(inner: S, layer: CircuitBreakerLayer<M, C, R>) -> Self {
         let alarm = Alarm::default();
         Self { inner, layer, inner_is_ready: false, shut: None, reserved: None, alarm }
-    }
-
-    /// The handle of the layer that made this service.
-    pub fn handle(&self) -> BreakerHandle {
-        self.layer.handle()
-    }
-
-    /// The inner service.
-    pub fn get_ref(&self) -> &S {
-        &self.inner
-    }
-
-    /// Unwraps the inner service.
-    pub fn into_inner(self) -> S {
-        self.inner
     }
 }
 

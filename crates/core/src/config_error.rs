@@ -24,6 +24,7 @@ impl ConfigError {
     }
 
     /// Fails with [`ConfigError::new`] unless `holds`.
+    #[doc(hidden)]
     pub fn ensure(
         holds: bool,
         setting: &'static str,
@@ -34,6 +35,7 @@ impl ConfigError {
     }
 
     /// Fails unless `value` is above zero and short enough for the layers' clock arithmetic.
+    #[doc(hidden)]
     pub fn ensure_span(setting: &'static str, value: Duration) -> Result<(), Self> {
         let holds = !value.is_zero() && value <= LONGEST;
         Self::ensure(holds, setting, value, "above zero and at most 100 years")
@@ -51,6 +53,7 @@ impl ConfigError {
     }
 
     /// Says that the setting belongs to `section`, such as a tier, itself within any given later.
+    #[doc(hidden)]
     #[must_use]
     pub fn within(mut self, section: impl fmt::Display) -> Self {
         self.section = format!("{section}.{}", self.section);

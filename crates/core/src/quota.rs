@@ -16,6 +16,7 @@ pub struct Quota {
 
 impl Quota {
     /// Whether this one runs out first or, with as much left, comes back later.
+    #[doc(hidden)]
     #[inline]
     pub fn is_tighter_than(&self, other: &Self) -> bool {
         (self.remaining, other.reset) < (other.remaining, self.reset)

@@ -14,10 +14,6 @@ pub const UNKNOWN: u8 = 2;
 pub const DEADLINE_EXCEEDED: u8 = 4;
 /// A quota is spent.
 pub const RESOURCE_EXHAUSTED: u8 = 8;
-/// The call lost a conflict with another.
-pub const ABORTED: u8 = 10;
-/// The server has no such method.
-pub const UNIMPLEMENTED: u8 = 12;
 /// The server is broken.
 pub const INTERNAL: u8 = 13;
 /// The server cannot take calls for now.

@@ -50,6 +50,7 @@ impl QuotaHeaders {
     /// A refusal keeps describing the limit that refused, unless this one is spent for longer. A
     /// stated wait is then lengthened to match. Bytes of `policy_name` outside printable ASCII are
     /// percent-encoded.
+    #[doc(hidden)]
     #[inline]
     pub fn write(self, headers: &mut HeaderMap, policy_name: &str, quota: &Quota) {
         if self == Self::None || headers.try_reserve(4).is_err() {

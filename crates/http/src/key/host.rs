@@ -7,6 +7,7 @@ use http::uri::Scheme;
 use tower_weir_core::KeyId;
 
 /// The host and port that a request names, for events. It never includes a user or password.
+#[doc(hidden)]
 #[inline]
 pub fn host_label(uri: &Uri) -> Option<&str> {
     let authority = uri.authority()?.as_str();

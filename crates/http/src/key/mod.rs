@@ -129,12 +129,14 @@ impl Key {
     }
 
     /// Whether this is [`Key::global`].
+    #[doc(hidden)]
     #[inline]
     pub fn is_global(&self) -> bool {
         matches!(self.0, Kind::Global)
     }
 
     /// Whether this is [`Key::host`], the only key that events may show.
+    #[doc(hidden)]
     pub fn is_host(&self) -> bool {
         matches!(self.0, Kind::Host(_))
     }
@@ -143,6 +145,7 @@ impl Key {
     ///
     /// A missing peer address is a fault of the server, not of the request. It gives
     /// [`Reason::NoPeerAddress`], and the first time an error in the log that says what to add.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn id(&self, head: &RequestHead<'_>) -> Result<KeyId, Reason> {
         match self.find(head) {
@@ -156,6 +159,7 @@ impl Key {
     }
 
     /// The id of the client at `ip`.
+    #[doc(hidden)]
     pub fn id_of_ip(&self, ip: IpAddr) -> KeyId {
         match self.as_address() {
             Some(client) => client.id_of(ip),
@@ -165,6 +169,7 @@ impl Key {
 
     /// The id of requests whose key is `text`: a header's value, a route, an address, a host such
     /// as `https://api.example`, or an extension or closure's result that hashes as a string does.
+    #[doc(hidden)]
     pub fn id_of_text(&self, text: &str) -> KeyId {
         if let (Some(client), Ok(ip)) = (self.as_address(), text.parse()) {
             return client.id_of(ip);
@@ -184,8 +189,7 @@ impl Key {
 
     /// The id of a combination made with [`Key::and`], from the text of each part in order. It is
     /// `None` if this key has no combination of that many parts.
-    ///
-    /// Where a part is not text, take [`KeyId::of`] a tuple of the parts' own ids.
+    #[doc(hidden)]
     pub fn id_of_parts(&self, texts: &[&str]) -> Option<KeyId> {
         match (&self.0, texts) {
             (Kind::All(parts), _) if parts.len() == texts.len() => {

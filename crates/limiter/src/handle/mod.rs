@@ -38,8 +38,9 @@ impl LimiterHandle {
     /// One key's quota, to inspect, reset or take permits from.
     ///
     /// Name it by its text (a header's value, an address, `https://api.example`), by an `IpAddr`,
-    /// by the texts of a combination's parts, or by [`KeyId::of`](crate::KeyId::of) any other value. The quota of a
-    /// limiter without keys goes by any name, such as [`KeyId::GLOBAL`](crate::KeyId::GLOBAL).
+    /// by the texts of a combination's parts, or by [`KeyId::of`](crate::KeyId::of) any other
+    /// value. Where a part is not text, take `KeyId::of` a tuple of the parts' own ids. The quota
+    /// of a limiter without keys goes by any name, such as `KeyId::GLOBAL`.
     pub fn key<'a>(&self, name: impl Into<KeyName<'a>>) -> KeyHandle {
         KeyHandle::new(self.0.clone(), &name.into())
     }
@@ -68,6 +69,7 @@ impl LimiterHandle {
     }
 
     /// Says whether [`apply`](Self::apply) would accept `config`, and changes nothing.
+    #[doc(hidden)]
     pub fn check(&self, config: &LimiterConfig) -> Result<(), ConfigError> {
         self.0.vet(config)
     }

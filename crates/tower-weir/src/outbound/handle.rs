@@ -47,7 +47,7 @@ pub struct OutboundHandle {
 }
 
 /// The state of each part of an [`OutboundLayer`](crate::OutboundLayer).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct OutboundSnapshot {
