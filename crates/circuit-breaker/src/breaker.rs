@@ -14,8 +14,8 @@ use crate::BreakerConfig;
 use crate::builder::Draft;
 use crate::circuit::Circuit;
 use crate::common::Common;
-use crate::config::Rules;
 use crate::mode::Mode;
+use crate::rules::Rules;
 use crate::shut::Shut;
 
 #[derive(Debug)]

@@ -9,9 +9,9 @@ use tower_weir_core::time::Nanos;
 use tower_weir_core::{CircuitState, Reason};
 
 use crate::common::Common;
-use crate::config::Rules;
 use crate::gate::Gate;
 use crate::machine::{Machine, Outlook};
+use crate::rules::Rules;
 use crate::shut::Shut;
 
 #[derive(Debug)]

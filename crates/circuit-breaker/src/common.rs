@@ -11,8 +11,8 @@ use tower_weir_core::time::{Clock, LiveSpan, Nanos};
 use tower_weir_core::{CircuitState, EventKind, Reason};
 
 use crate::builder::Draft;
-use crate::config::Rules;
 use crate::machine::Switch;
+use crate::rules::Rules;
 
 /// What a handle can change.
 #[derive(Clone, Copy, Debug)]

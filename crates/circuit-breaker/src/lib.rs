@@ -56,6 +56,7 @@ mod http;
 mod layer;
 mod machine;
 mod mode;
+mod rules;
 mod service;
 mod shut;
 mod window;

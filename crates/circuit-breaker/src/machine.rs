@@ -7,7 +7,7 @@ use tower_weir_core::CircuitState;
 use tower_weir_core::time::Nanos;
 
 use crate::Verdict;
-use crate::config::Rules;
+use crate::rules::Rules;
 use crate::window::{Counts, Window};
 
 /// Numbers the stretches of a circuit's life. A call carries the one in which it was admitted.
