@@ -86,6 +86,9 @@ impl Key {
     }
 
     /// The pattern of the axum route that matched, such as `/users/{id}`.
+    ///
+    /// axum gives none to a layer around the whole router, nor for a fallback or beneath
+    /// `nest_service`. Such requests share one quota.
     #[cfg(feature = "axum")]
     pub fn route() -> Self {
         use axum::extract::MatchedPath;
