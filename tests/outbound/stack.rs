@@ -174,3 +174,16 @@ async fn short_attempt_timeouts_open_the_breaker_although_the_calls_stood_in_lin
     assert_eq!(arrivals.at("a").len(), 12);
     assert_eq!(layer.handle().breaker().state(), CircuitState::Open);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_that_a_second_line_used_up_is_not_held_against_the_backend() {
+    let breaker = CircuitBreakerLayer::outbound().consecutive_failures(1).build().unwrap();
+    let limit = |gap| RateLimitLayer::outbound(Rate::new(1, ms(gap))).build().unwrap();
+    let (server, arrivals) = server(ms(100), |_| status(200));
+    let stack = tower::ServiceBuilder::new().layer(&breaker).layer(limit(100));
+    let client = stack.timeout(ms(250)).layer(limit(300)).service(server);
+    let results = join_all((0..2).map(|_| client.clone().oneshot(get("a")))).await;
+    assert_eq!(arrivals.at("a"), [0, 300]);
+    assert!(results[1].as_ref().unwrap_err().downcast_ref::<Elapsed>().is_some());
+    assert_eq!(breaker.handle().state(), CircuitState::Closed);
+}

@@ -26,7 +26,7 @@ impl Heard {
     /// Whether the error arose beneath the line, where no timeout includes the time spent in it.
     #[inline]
     pub fn failed_beyond_line(self) -> bool {
-        self.0 >= FAILED_BEYOND
+        self.0.cast_signed() >= FAILED_BEYOND.cast_signed()
     }
 }
 
@@ -40,6 +40,13 @@ pub fn still_in_line() {
 #[inline]
 pub fn failed_beyond_line() {
     SIGNALS.set(SIGNALS.get().wrapping_add(FAILED_BEYOND));
+}
+
+/// Called by a limiter whenever it returns `Pending` for such a call after it has left. An error in
+/// the same poll arose above this line, whichever limiter passes it on, so this cancels that signal.
+#[inline]
+pub fn pending_beyond_line() {
+    SIGNALS.set(SIGNALS.get().wrapping_sub(FAILED_BEYOND));
 }
 
 /// Runs `poll`, and listens to the limiters beneath it.

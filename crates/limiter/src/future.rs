@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 use tower_weir_core::answer::Answer;
 use tower_weir_core::striped::Lease;
-use tower_weir_core::{GrpcKind, Reason, Rejection};
+use tower_weir_core::{GrpcKind, Reason, Rejection, line_signal};
 
 use crate::claim::Claim;
 use crate::layer::Shared;
@@ -141,6 +141,7 @@ where
         match &mut polled {
             Poll::Ready(Ok(response)) => M::answered(&this.shared.limiter, response, claim),
             Poll::Ready(Err(error)) => this.shared.limiter.failed(claim, error),
+            Poll::Pending if claim.waited => line_signal::pending_beyond_line(),
             Poll::Pending => {}
         }
         polled.map_err(R::pass)
