@@ -133,7 +133,7 @@ struct Usage<A: Algorithm> {
     states: States<A>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "one per meter, and a box would slow every call")]
+#[allow(clippy::large_enum_variant, reason = "one per meter, and a box would slow every call")]
 enum States<A: Algorithm> {
     One(Padded<Mutex<Single<A>>>),
     PerKey(KeyTable<Terms<A>>),
