@@ -12,6 +12,7 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 use tonic_health::server::health_reporter;
 use tower::util::MapResponseLayer;
+use tower::{Layer, ServiceExt};
 use tower_weir::{CircuitBreakerLayer, Rate, RateLimitLayer};
 
 use crate::support::{bucket, listen, number, request, send, serve};
@@ -61,16 +62,28 @@ async fn a_limit_on_one_service_gives_resource_exhausted() {
 }
 
 #[tokio::test]
+async fn a_client_s_malformed_messages_do_not_open_the_breaker() {
+    let breaker = CircuitBreakerLayer::inbound().build().unwrap();
+    let service = breaker.layer(health_reporter().1);
+    for _ in 0..50 {
+        let request = http::Request::post("/grpc.health.v1.Health/Check");
+        let request = request.header("content-type", "application/grpc").body(Body::empty());
+        let response = service.clone().oneshot(request.unwrap()).await.unwrap();
+        assert_eq!(Status::from_header_map(response.headers()).unwrap().code(), Code::Internal);
+    }
+}
+
+#[tokio::test]
 async fn an_open_breaker_gives_unavailable() {
     let (incoming, server) = incoming().await;
     let breaker = CircuitBreakerLayer::inbound().min_calls(1).open_for(Duration::from_secs(3_600));
-    let broken = tonic::service::InterceptorLayer::new(|_| Err(Status::internal("broken")));
+    let broken = tonic::service::InterceptorLayer::new(|_| Err(Status::unknown("broken")));
     // An interceptor's body is not `Default`, and tonic's own is.
     let rewrap = MapResponseLayer::new(|response: http::Response<_>| response.map(Body::new));
     let mut builder = Server::builder().layer(breaker.build().unwrap()).layer(rewrap).layer(broken);
     tokio::spawn(builder.add_service(health_reporter().1).serve_with_incoming(incoming));
 
-    assert_eq!(check(server).await.unwrap_err().code(), Code::Internal);
+    assert_eq!(check(server).await.unwrap_err().code(), Code::Unknown);
     assert_refused_for_about_an_hour(check(server).await, Code::Unavailable);
 }
 

@@ -32,6 +32,8 @@ pub struct Breaker {
 impl Breaker {
     pub(crate) fn new<M: Mode>(draft: Draft) -> Result<Self, ConfigError> {
         let rules = Rules::new(&draft.config, M::INBOUND)?;
+        #[cfg(feature = "http")]
+        let draft = Draft { judges: draft.judges.in_mode::<M>(), ..draft };
         let breaker = Self {
             #[cfg(feature = "http")]
             key: draft.key::<M>()?,

@@ -31,7 +31,8 @@
 //! |---|---|
 //! | returns an error | failure |
 //! | returns HTTP 5xx, on `inbound` and `outbound`; the caller still gets the response | failure |
-//! | ends in gRPC UNKNOWN, DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE or DATA_LOSS, likewise | failure |
+//! | ends in gRPC UNKNOWN, DEADLINE_EXCEEDED, UNAVAILABLE or DATA_LOSS, likewise | failure |
+//! | ends in gRPC INTERNAL | failure, but none on `inbound`, where any client can provoke it |
 //! | is dropped after the backend had it for `hung_after`, except on `inbound` | failure |
 //! | is dropped sooner, or panics | none |
 //! | is refused by a tower-weir layer beneath, or times out in a limiter's line | none |

@@ -63,7 +63,8 @@ impl<M: HttpMode, C, R> BreakerBuilder<M, C, R> {
     /// Decides which gRPC status codes are failures, in headers and trailers alike.
     ///
     /// By default UNKNOWN, DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE and DATA_LOSS are, and
-    /// CANCELLED is ignored.
+    /// CANCELLED is ignored. On `inbound` so is INTERNAL, which tonic also answers to a malformed
+    /// message: count it only if you trust every client.
     pub fn classify_grpc(mut self, judge: impl Fn(u8) -> Verdict + Send + Sync + 'static) -> Self {
         self.draft.judges.grpc = Some(Arc::new(judge));
         self

@@ -32,9 +32,14 @@ type ResponseHook = dyn Fn(&ResponseHead<'_>) -> Verdict + Send + Sync;
 pub(crate) struct Judges {
     response: Option<Arc<ResponseHook>>,
     grpc: Option<Arc<dyn Fn(u8) -> Verdict + Send + Sync>>,
+    inbound: bool,
 }
 
 impl Judges {
+    pub(crate) fn in_mode<M: Mode>(self) -> Self {
+        Self { inbound: M::INBOUND, ..self }
+    }
+
     /// The verdict on a response, or `None` if that is yet to come in its trailers.
     #[inline]
     fn head(&self, head: &ResponseHead<'_>) -> Option<Verdict> {
@@ -58,6 +63,8 @@ impl Judges {
 
         match (&self.grpc, code) {
             (Some(judge), _) => judge(code),
+            // It is also the answer to a malformed message, with which any client could trip it.
+            (_, INTERNAL) if self.inbound => Verdict::Ignore,
             (_, UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS) => {
                 Verdict::Failure
             }

@@ -172,7 +172,7 @@ async fn tonics_trailers_count_by_default_and_its_body_keeps_its_type() {
 #[cfg(feature = "axum")]
 #[tokio::test(start_paused = true)]
 async fn an_axum_router_counts_trailers_across_routes_and_then_answers_unavailable() {
-    let handler = axum::routing::post(async || late(13).map(axum::body::Body::new));
+    let handler = axum::routing::post(async || late(15).map(axum::body::Body::new));
     let layer = CircuitBreakerLayer::inbound().consecutive_failures(2).build().unwrap();
     let app = axum::Router::new().route("/a", handler.clone()).route("/b", handler).layer(layer);
     let call = async |path| {
@@ -180,7 +180,7 @@ async fn an_axum_router_counts_trailers_across_routes_and_then_answers_unavailab
         app.clone().oneshot(request.body(axum::body::Body::empty()).unwrap()).await.unwrap()
     };
     for path in ["/a", "/b"] {
-        assert_eq!(call(path).await.collect().await.unwrap().trailers(), Some(&status(13)));
+        assert_eq!(call(path).await.collect().await.unwrap().trailers(), Some(&status(15)));
     }
     let refusal = call("/a").await;
     assert_eq!(refusal.status(), 200);
