@@ -44,6 +44,10 @@ impl Blueprint {
         self.mistake.clone().map_or(Ok(()), Err)?;
         let config = &self.config;
         check(config, entry)?;
+        if let Some(lost) = self.limits.keys().find(|name| !config.and.contains_key(*name)) {
+            let allowed = "added after `config`, which replaces every limit that it does not name";
+            return Err(ConfigError::new("and", lost, allowed));
+        }
         let holds = entry != Entry::Backpressure || self.remote.is_none();
         ConfigError::ensure(holds, "shared", format_args!("set"), NOT_UNDER_BACKPRESSURE)?;
 

@@ -85,3 +85,17 @@ fn settings_that_would_do_nothing_or_contradict_each_other_are_refused() {
         "`allow`",
     );
 }
+
+#[test]
+fn a_configuration_cannot_silently_drop_a_limit_that_the_code_added() {
+    let (config, daily) = (LimiterConfig::new(RATE, Some(1)), RateLimitLayer::limit(RATE));
+    let bucket = || BurstBucketLayer::builder(RATE, 1);
+    refused(
+        bucket().and("daily", daily.clone()).config(config.clone()).build(),
+        "`and` is \"daily\"",
+    );
+    assert_eq!(
+        bucket().config(config).and("daily", daily).build().unwrap().handle().config().and.len(),
+        1
+    );
+}
