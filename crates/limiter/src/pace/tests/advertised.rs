@@ -1,6 +1,6 @@
 use super::*;
 use crate::pace::Feedback;
-use crate::pace::advertised::Advertised;
+use crate::pace::advertised::{Advertised, Credence};
 
 /// After reports of (millisecond, units sent before, remaining, seconds to the reset).
 fn after(reports: &[(u64, u64, u64, u64)]) -> Advertised {
@@ -72,4 +72,25 @@ fn a_limit_promises_a_pace_over_its_window_or_else_the_longest_reset_so_far() {
 #[test]
 fn the_first_report_counts_even_if_its_call_left_as_the_clock_started() {
     assert_eq!(after(&[(0, 0, 0, 1)]).renews_at(), SECOND);
+}
+
+#[test]
+fn a_reset_of_one_second_is_believed_only_near_the_promised_pace_and_until_the_quota_stays_whole() {
+    use Credence::{Believed, Disproved, Doubted};
+
+    for (reset, gap_millis, remaining, expected) in [
+        (2, 1, [4, 4], [Believed, Believed]),
+        (1, 159, [4, 4], [Doubted, Doubted]),
+        (1, 160, [4, 3], [Believed, Believed]),
+        (1, 160, [4, 4], [Believed, Disproved]),
+    ] {
+        let mut quota = Advertised::default();
+        let credences = remaining.map(|left| {
+            let (limit, remaining, reset) = (Some(5), Some(left), Some(reset * SECOND));
+            let answer = Feedback { limit, remaining, reset, ..Feedback::default() };
+            let promised = quota.promised(&answer, 1);
+            quota.credence(&answer, gap(gap_millis), promised)
+        });
+        assert!(credences == expected, "{reset} s, every {gap_millis} ms, {remaining:?} left");
+    }
 }

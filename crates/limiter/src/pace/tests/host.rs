@@ -148,3 +148,17 @@ fn waiting_for_the_configured_limit_alone_leaves_nothing_to_remember() {
     pace.depart(&BOUNDS, SECOND, 1, true);
     assert_eq!(pace.weight(SECOND), 0);
 }
+
+#[test]
+fn a_quota_that_stays_whole_ends_the_hold_after_a_refusal() {
+    for (remaining, rises) in [(3, false), (4, true)] {
+        let (bounds, mut pace) = (one_in(200), Pace::default());
+        call(&mut pace, &bounds, 0, 1, Feedback { refused: true, ..Feedback::default() });
+        let answer = Feedback { limit: Some(5), ..left(remaining, 1_000) };
+        let rose = (1..20).any(|second| {
+            let departure = pace.depart(&bounds, second * SECOND, 1, true);
+            pace.learn(&bounds, second * SECOND, departure, &answer).raised.is_some()
+        });
+        assert_eq!(rose, rises);
+    }
+}
