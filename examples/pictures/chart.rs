@@ -10,7 +10,7 @@ pub(crate) const BLUE: RGBColor = RGBColor(0, 114, 178);
 pub(crate) const ORANGE: RGBColor = RGBColor(230, 140, 0);
 pub(crate) const GREY: RGBColor = RGBColor(150, 150, 150);
 
-const FONT: &str = "sans-serif";
+pub(crate) const FONT: &str = "sans-serif";
 
 /// Each point is a time in seconds, and the level from then on.
 pub(crate) type Steps = Vec<(f64, f64)>;

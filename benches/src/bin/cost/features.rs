@@ -144,14 +144,14 @@ fn answering(
 
 fn clients(row: &mut AddRow<'_>) {
     let limiter = || BurstBucketLayer::outbound(FAST, DEEP).build().unwrap();
-    for hosts in [1, 1_000] {
-        row(&format!("Outbound limiter, {hosts} hosts"), &|| {
+    for (hosts, noun) in [(1, "host"), (1_000, "hosts")] {
+        row(&format!("Outbound limiter, {hosts} {noun}"), &|| {
             over(limiter(), Handler, to_host(hosts))
         });
-        row(&format!("Outbound breaker, {hosts} hosts"), &|| {
+        row(&format!("Outbound breaker, {hosts} {noun}"), &|| {
             over(CircuitBreakerLayer::outbound().build().unwrap(), Handler, to_host(hosts))
         });
-        row(&format!("Outbound retry, {hosts} hosts"), &|| {
+        row(&format!("Outbound retry, {hosts} {noun}"), &|| {
             over(JitterRetryLayer::outbound().build().unwrap(), Handler, to_host(hosts))
         });
     }
