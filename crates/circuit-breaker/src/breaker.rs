@@ -75,8 +75,7 @@ impl Breaker {
     /// Why the next call will be refused, as far as that can be told without seeing its key.
     #[inline]
     pub(crate) fn shut(&self) -> Option<Shut> {
-        let (_, circuit) = self.circuits.sole()?;
-        circuit.shut().filter(|_| !self.common.observes_only())
+        self.circuits.sole()?.shut().filter(|_| !self.common.observes_only())
     }
 
     pub(crate) fn apply(&self, config: &BreakerConfig) -> Result<(), ConfigError> {

@@ -54,18 +54,20 @@ impl Call {
                 self.admitted = generation;
                 Ok(())
             }
-            outlook => self.admit_while_tripped(outlook),
+            outlook => {
+                let now = || self.circuit.common.clock.now();
+                let Some(shut) = outlook.and_then(|outlook| Shut::of(outlook, now)) else {
+                    return self.admit_by_machine();
+                };
+                self.admitted = NONE;
+                Err(shut)
+            }
         }
     }
 
     #[cold]
-    fn admit_while_tripped(&mut self, outlook: Option<Outlook>) -> Result<(), Shut> {
+    fn admit_by_machine(&mut self) -> Result<(), Shut> {
         let Self { circuit, admitted, .. } = self;
-        let shut = outlook.and_then(|outlook| Shut::of(outlook, || circuit.common.clock.now()));
-        if let Some(shut) = shut {
-            *admitted = NONE;
-            return Err(shut);
-        }
         circuit.update(|machine, rules| {
             if *admitted == machine.generation() {
                 return Ok(());

@@ -11,7 +11,6 @@ use crate::common::Common;
 use crate::future::State;
 use crate::machine::Outlook;
 use crate::mode::{Mode, ReadRequest, ReadResponse};
-use crate::shut::Shut;
 use crate::{BreakerFuture, CircuitBreakerLayer, Classify, EveryError};
 
 /// The service that a [`CircuitBreakerLayer`] makes. Its clones share their circuits.
@@ -20,8 +19,6 @@ pub struct CircuitBreaker<S, M = Plain, C = EveryError, R = Standard> {
     layer: CircuitBreakerLayer<M, C, R>,
     /// Whether this instance of the inner service has said that it is ready, and not been called.
     inner_is_ready: bool,
-    /// What `poll_ready` found, if it reported ready only in order to refuse.
-    shut: Option<Shut>,
     /// With backpressure, the admission that `poll_ready` obtained.
     reserved: Option<Call>,
     alarm: Alarm,
@@ -31,7 +28,7 @@ impl<S, M, C, R> CircuitBreaker<S, M, C, R> {
     #[inline]
     pub(crate) fn new(inner: S, layer: CircuitBreakerLayer<M, C, R>) -> Self {
         let alarm = Alarm::default();
-        Self { inner, layer, inner_is_ready: false, shut: None, reserved: None, alarm }
+        Self { inner, layer, inner_is_ready: false, reserved: None, alarm }
     }
 }
 
@@ -53,8 +50,8 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         S: Service<Req>,
     {
         loop {
-            self.shut = self.layer.breaker.shut();
-            if self.shut.is_some() {
+            // `call` looks again, as it may come long after.
+            if self.layer.breaker.shut().is_some() {
                 return Poll::Ready(Ok(()));
             }
             if let Poll::Ready(result) = self.poll_inner(cx) {
@@ -91,17 +88,6 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         }
     }
 
-    /// Reports the refusal that `poll_ready` foresaw, if it still stands. This reads no clock.
-    #[inline]
-    fn foreseen_refusal(&mut self, key: KeyId) -> Option<Shut> {
-        let shut = self.shut.take()?;
-        let (sole, circuit) = self.layer.breaker.circuits.sole()?;
-        (sole == key && shut.stands(&circuit.gate)).then(|| {
-            circuit.report_refusal(shut.wait(), true);
-            shut
-        })
-    }
-
     #[inline(always)]
     fn start<Req>(&mut self, request: Req) -> State<S::Future, S::Error>
     where
@@ -123,9 +109,6 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
                 KeyId::GLOBAL
             }
         };
-        if let Some(shut) = self.foreseen_refusal(key) {
-            return refused(&self.layer.breaker.common, Reason::CircuitOpen, shut.wait());
-        }
         let breaker = &self.layer.breaker;
         let mut call = match self.reserved.take_if(|_| M::BACKPRESSURE) {
             Some(call) => call,

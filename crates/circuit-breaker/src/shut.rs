@@ -2,7 +2,6 @@ use std::num::NonZero;
 
 use tower_weir_core::time::Nanos;
 
-use crate::gate::Gate;
 use crate::machine::Outlook;
 
 /// A circuit that admits no call at some moment. Even in an `Option` it fits two registers.
@@ -37,13 +36,5 @@ impl Shut {
     #[inline]
     pub(crate) fn wait(self) -> Option<Nanos> {
         (self.wait > 0).then_some(self.wait)
-    }
-
-    /// Whether `gate` still shows the open period in which this was found.
-    #[inline]
-    pub(crate) fn stands(self, gate: &Gate) -> bool {
-        gate.outlook()
-            .and_then(|outlook| Self::of(outlook, || 0))
-            .is_some_and(|it| it.end == self.end)
     }
 }

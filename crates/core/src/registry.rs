@@ -75,8 +75,8 @@ impl<T: Weighed> Registry<T> {
 
     /// The value, while there is exactly one.
     #[inline]
-    pub fn sole(&self) -> Option<(KeyId, &T)> {
-        self.first.get().filter(|_| self.rest.len() == 0).map(|(key, value)| (*key, &**value))
+    pub fn sole(&self) -> Option<&T> {
+        self.first.get().filter(|_| self.rest.len() == 0).map(|(_, value)| &**value)
     }
 
     /// Every value.

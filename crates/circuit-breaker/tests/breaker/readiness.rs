@@ -190,3 +190,16 @@ async fn a_service_that_has_become_ready_keeps_no_hold_on_the_task_that_waited()
         assert_eq!((polled.is_pending(), Arc::strong_count(&task) > 1), (busy, busy));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_readied_while_open_is_judged_when_it_is_called() {
+    let rig = Rig::new(touchy());
+    rig.repeat(1, fail).await;
+    let mut early = rig.service().ready_oneshot().await.unwrap();
+    let mut late = rig.service().ready_oneshot().await.unwrap();
+    advance(secs(2)).await;
+    let error = early.call(ok()).await.unwrap_err();
+    assert_eq!(error.rejection().unwrap().retry_after(), Some(secs(3)));
+    advance(secs(3_600)).await;
+    late.call(ok()).await.unwrap();
+}

@@ -178,7 +178,7 @@ fn a_registry_keeps_what_weighs_or_is_in_use_within_its_bound() {
     let key = |n: u32| KeyId::from_bits(n.into());
     assert!(registry.find(key(0), &clock).is_none() && registry.sole().is_none());
     registry.get(key(0), &clock, || Value(0));
-    assert_eq!(registry.sole().map(|(sole, _)| sole), Some(key(0)));
+    assert!(std::ptr::eq(registry.sole().unwrap(), &*registry.find(key(0), &clock).unwrap()));
 
     registry.get(key(1), &clock, || Value(7));
     let _in_use = registry.get(key(2), &clock, || Value(0));
