@@ -61,11 +61,11 @@ impl Metronome {
         u128::from(units) * u128::from(self.window.period)
     }
 
+    /// How long until spacing alone keeps the ceiling for calls of this cost, if it ever does.
     #[inline]
-    fn spacing_keeps_the_ceiling(&self, beat: &Beat, now: Nanos, cost: u32) -> bool {
-        now >= beat.uneven_until
-            && cost == beat.last_cost
-            && (cost == 1 || self.window.count.is_multiple_of(cost))
+    fn until_even(&self, beat: &Beat, now: Nanos, cost: u32) -> Nanos {
+        let even = cost == beat.last_cost && (cost == 1 || self.window.count.is_multiple_of(cost));
+        if even { beat.uneven_until.saturating_sub(now) } else { Nanos::MAX }
     }
 
     /// How much of a call's lateness is the timer's doing, and so carries forward.
@@ -98,10 +98,12 @@ impl Algorithm for Metronome {
                 0 => 0,
                 early => div_ceil(early, self.window.count.into()),
             };
-        if self.spacing_keeps_the_ceiling(beat, now, cost) {
-            return spacing;
+        match self.until_even(beat, now, cost) {
+            0 => spacing,
+            until_even => {
+                spacing.max(self.window.wait(&beat.log, now, ahead, cost).min(until_even))
+            }
         }
-        spacing.max(self.window.wait(&beat.log, now, ahead, cost))
     }
 
     /// The stamp is the time of the call.

@@ -161,3 +161,13 @@ proptest! {
         })?;
     }
 }
+
+#[test]
+fn a_wait_ends_when_the_calls_from_under_another_rate_have_left_the_window() {
+    let late = [2_977_407, 0, 1_718_453, 0, 248_526, 982_879, 0, 2_048_857, 0, 426_217, 241_288];
+    let before = late.into_iter().chain([0, 0, 837_596, 0]).map(|late| Step::Wait(2, late));
+    let after = std::iter::repeat_n(Step::Wait(2, 0), 30);
+    let steps = [Step::Pass(13), Step::Try(2)].into_iter().chain(before);
+    let steps = Vec::from_iter(steps.chain([Step::ChangeCount(42)]).chain(after));
+    run::<Metronome>((6, SECOND, 1), 72_831_357_031_352_109, &steps, |_, _, _, _| true).unwrap();
+}
