@@ -106,13 +106,11 @@ impl Usage {
             }
             (Shape::Metronome, &[us, part, carrying, last_cost, uneven_until, ref calls @ ..]) => {
                 let (last_cost, log) = (last_cost.try_into().ok()?, log(calls, written)?);
-                let beat = Beat::new(
-                    scaled(us, part),
-                    carrying == 1,
-                    last_cost,
-                    uneven_until * MICRO,
-                    log,
-                );
+                // The script added a period that it had rounded up to whole microseconds.
+                let period = nanos(rate.period());
+                let rounding = period.next_multiple_of(MICRO) - period;
+                let uneven_until = (uneven_until * MICRO).saturating_sub(rounding);
+                let beat = Beat::new(scaled(us, part), carrying == 1, last_cost, uneven_until, log);
                 State::Metronome(Metronome::new(rate, capacity).ok()?, Box::new(beat))
             }
             _ => return None,
