@@ -28,8 +28,8 @@ pub struct Claim {
     pub(crate) tier: u8,
     /// Whether the call was held back before it left.
     pub(crate) waited: bool,
-    /// How many limits have a part in it, in the limiter's order. Zero if the call goes uncharged.
-    parts: u8,
+    /// Whether the call goes uncharged.
+    exempt: bool,
     own: Part,
     note: Note,
     further: Further,
@@ -56,12 +56,20 @@ impl Claim {
     #[inline]
     pub(crate) fn new(Caller { key, tier }: Caller, cost: u32) -> Self {
         let own = Part { key, stamp: 0 };
-        Self { cost, tier, waited: false, parts: 1, own, note: Note::None, further: Further(None) }
+        Self {
+            cost,
+            tier,
+            waited: false,
+            exempt: false,
+            own,
+            note: Note::None,
+            further: Further(None),
+        }
     }
 
     /// The claim of a call that goes uncharged.
     pub(crate) fn none() -> Self {
-        Self { parts: 0, ..Self::new(Caller::ANYONE, 0) }
+        Self { exempt: true, ..Self::new(Caller::ANYONE, 0) }
     }
 
     /// The claim of a call that the only limit has answered.
@@ -83,16 +91,15 @@ impl Claim {
     #[inline]
     pub(crate) fn add_key(&mut self, key: KeyId) {
         self.further.make().parts.push(Part { key, stamp: 0 });
-        self.parts += 1;
     }
 
     #[inline]
     pub(crate) fn is_exempt(&self) -> bool {
-        self.parts == 0
+        self.exempt
     }
 
     pub(crate) fn exempt(&mut self) {
-        self.parts = 0;
+        self.exempt = true;
     }
 
     #[inline]

@@ -37,13 +37,9 @@ impl Reservation {
         self.limiter.reserved.as_ref().expect("built for backpressure").lock()
     }
 
-    fn claim(&self) -> Claim {
-        self.limiter.claim(1)
-    }
-
     pub(crate) fn poll_hold(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         while !self.held && !self.limiter.live.observe_only() {
-            let (mut claim, ask) = (self.claim(), self.limiter.ask(None));
+            let (mut claim, ask) = (self.limiter.claim(1), self.limiter.ask(None));
             // Before looking at the limit, so that a permit given back meanwhile is not missed.
             let backstop = self.limiter.clock.instant(self.backstop(ask.now));
             let turn =
@@ -101,7 +97,7 @@ impl Reservation {
     /// Charges the permit for a call that leaves now.
     pub(crate) fn spend(&mut self) -> (Claim, Tally) {
         let held = std::mem::take(&mut self.held);
-        let (mut claim, ask) = (self.claim(), self.limiter.ask(None));
+        let (mut claim, ask) = (self.limiter.claim(1), self.limiter.ask(None));
         let ask = Ask { take: true, from_line: std::mem::take(&mut self.expected) > 0, ..ask };
         let mut reserved = self.reserved();
         *reserved -= u32::from(held);
