@@ -1,7 +1,13 @@
 //! Evenly spaced calls under a hard ceiling.
 //!
-//! Calls of one cost that divides the count cannot exceed the ceiling while they keep their gap.
-//! Any other mix can (nine cheap calls, then a dear one), so it must also pass a [`Window`].
+//! Spacing alone keeps the ceiling while all calls have one cost that divides the count. Any other
+//! mix can break it (nine cheap calls, then an expensive one), so it must also pass a [`Window`].
+//!
+//! Timers fire late: tokio's by a millisecond or so, Windows' by up to 16. If every late call moved
+//! the schedule, throughput would fall to one call for each wake-up. So a call may be late by the
+//! schedule's *slack*, and the calls after it catch up. To keep the ceiling, gaps are stretched so
+//! that a period lasts longer by the slack. The slack doubles while wake-ups exceed it and shrinks
+//! when they are punctual, so a coarse timer earns it and a single stall does not.
 //!
 //! Time is scaled by the rate's count, so one unit's gap is exactly `period` and never rounded.
 
@@ -11,17 +17,20 @@ use tower_weir_limiter::algorithm::{Algorithm, Shape, Stamp, div_ceil, rescale};
 
 use crate::window::{Log, Window};
 
-/// The most lateness that carries forward, so that a timer coarser than the gap costs no calls.
-const CARRY: Nanos = TICK;
+/// Covers a 15.6 ms timer, and tokio's rounding on top of it.
+const MAX_SLACK: Nanos = 17 * TICK;
 
-/// A call later than this was not held up by the timer: the runtime stalled, and nothing carries.
-const STALL: Nanos = 3 * TICK;
+/// A call later than this was held up by a stalled runtime, and nothing is caught up.
+const STALL: Nanos = 20 * TICK;
 
-/// At this gap and above, a tick costs at most 1%, and calls keep their full distance instead.
-const COARSE_GAP: Nanos = 100 * TICK;
+/// From this gap on, calls always keep their full distance. A tick costs them at most 1%.
+const LONG_GAP: Nanos = 100 * TICK;
 
-/// With fewer calls in a period, paying for the carry would cost more than the timer does.
-const FEWEST_CALLS: u64 = 4;
+/// With fewer calls in a period, the stretch would cost more than catching up gains.
+const MIN_CALLS: u64 = 4;
+
+/// The slack is kept in whole microseconds, as stores keep it.
+const MICRO: Nanos = 1_000;
 
 /// The arithmetic of `RateLimitLayer::builder` and `outbound`, for stores to test against.
 #[derive(Clone, Copy, Debug)]
@@ -31,22 +40,22 @@ pub struct Metronome {
 
 /// One key's schedule.
 #[derive(Clone, Debug, Default)]
-pub struct Beat {
+pub struct Schedule {
     /// When the next call is due, in scaled time.
     due: u128,
-    /// A call left up to [`CARRY`] after its beat. Until the schedule has slipped by as much, gaps
-    /// are stretched to make a period `CARRY` longer, which keeps that call's window within bounds.
-    carrying: bool,
+    /// Zero, or from [`TICK`] to [`MAX_SLACK`]. It shrinks only by as much as the schedule slips,
+    /// since the slip then stands in for the stretch that earlier late calls are owed.
+    slack: u32,
     last_cost: u32,
     /// Until then the window holds calls of different costs, or from under another rate.
     uneven_until: Nanos,
     log: Log,
 }
 
-impl Beat {
+impl Schedule {
     /// The schedule that a store kept as these fields.
-    pub fn new(due: u128, carrying: bool, last_cost: u32, uneven_until: Nanos, log: Log) -> Self {
-        Self { due, carrying, last_cost, uneven_until, log }
+    pub fn new(due: u128, slack: Nanos, last_cost: u32, uneven_until: Nanos, log: Log) -> Self {
+        Self { due, slack: slack.min(MAX_SLACK) as u32, last_cost, uneven_until, log }
     }
 }
 
@@ -63,94 +72,113 @@ impl Metronome {
 
     /// How long until spacing alone keeps the ceiling for calls of this cost, if it ever does.
     #[inline]
-    fn until_even(&self, beat: &Beat, now: Nanos, cost: u32) -> Nanos {
-        let even = cost == beat.last_cost && (cost == 1 || self.window.count.is_multiple_of(cost));
-        if even { beat.uneven_until.saturating_sub(now) } else { Nanos::MAX }
+    fn until_even(&self, schedule: &Schedule, now: Nanos, cost: u32) -> Nanos {
+        let even =
+            cost == schedule.last_cost && (cost == 1 || self.window.count.is_multiple_of(cost));
+        if even { schedule.uneven_until.saturating_sub(now) } else { Nanos::MAX }
     }
 
-    /// How much of a call's lateness is the timer's doing, and so carries forward.
+    /// Updates the slack for a call that leaves `now`, and returns how far the schedule slips.
     #[inline]
-    fn carry(&self, beat: &Beat, late: u128, cost: u32, from_line: bool) -> u128 {
-        // A caller who never waited was idle, unless the previous call had not caught up yet.
+    fn slip(&self, schedule: &mut Schedule, now: Nanos, cost: u32, queued: bool) -> u128 {
+        let late = self.scaled(now).saturating_sub(schedule.due);
+        let slack = Nanos::from(schedule.slack);
+        if late == 0 || (slack == 0 && !queued) {
+            return late;
+        }
+        let micros = late.min(self.scaled(STALL)) as u64 / self.scaled(MICRO) as u64;
+        let lateness = micros * MICRO;
         let catching_up =
-            || beat.carrying && beat.log.latest().is_some_and(|left| beat.due <= self.scaled(left));
-        let carries = (from_line || catching_up())
-            && late <= self.scaled(STALL)
-            && self.gap(cost.into()) < self.scaled(COARSE_GAP)
-            && u64::from(cost) * FEWEST_CALLS <= self.window.count.into();
-        if carries { late.min(self.scaled(CARRY)) } else { 0 }
+            slack > 0 && schedule.log.latest().is_some_and(|at| schedule.due <= self.scaled(at));
+        // A call that neither waited nor follows a late one is late because its caller was idle.
+        let woken = queued && !catching_up;
+        let has_spare_slack = slack > TICK && lateness < TICK;
+        let catches_up = (catching_up || (woken && !has_spare_slack))
+            && lateness < STALL
+            && self.gap(cost.into()) < self.scaled(LONG_GAP)
+            && u64::from(cost) * MIN_CALLS <= self.window.count.into();
+        if !catches_up {
+            schedule.slack = if lateness < slack { (slack - lateness).max(TICK) as u32 } else { 0 };
+            return late;
+        }
+        // Even a timer of 1 ms can be two ticks late: tokio rounds, and then the system does.
+        // Time spent waiting for the window says nothing about the timer.
+        let grows = woken
+            && slack > 0
+            && lateness > 2 * TICK
+            && self.wait(schedule, now - lateness, 0, cost) == 0;
+        let slack = if grows { lateness.clamp(slack, 2 * slack) } else { slack };
+        schedule.slack = slack.clamp(TICK, MAX_SLACK) as u32;
+        late.saturating_sub(self.scaled(schedule.slack.into()))
     }
 }
 
 impl Algorithm for Metronome {
     const SHAPE: Shape = Shape::Metronome;
 
-    type State = Beat;
+    type State = Schedule;
 
     fn new(rate: Rate, capacity: u32) -> Result<Self, ConfigError> {
         Ok(Self { window: Window::new(rate, capacity)? })
     }
 
     #[inline]
-    fn wait(&self, beat: &Beat, now: Nanos, ahead: u64, cost: u32) -> Nanos {
+    fn wait(&self, schedule: &Schedule, now: Nanos, ahead: u64, cost: u32) -> Nanos {
         let spacing =
-            match beat.due.saturating_sub(self.scaled(now)).saturating_add(self.gap(ahead)) {
+            match schedule.due.saturating_sub(self.scaled(now)).saturating_add(self.gap(ahead)) {
                 0 => 0,
                 early => div_ceil(early, self.window.count.into()),
             };
-        match self.until_even(beat, now, cost) {
+        match self.until_even(schedule, now, cost) {
             0 => spacing,
             until_even => {
-                spacing.max(self.window.wait(&beat.log, now, ahead, cost).min(until_even))
+                spacing.max(self.window.wait(&schedule.log, now, ahead, cost).min(until_even))
             }
         }
     }
 
     /// The stamp is the time of the call.
     #[inline]
-    fn charge(&self, beat: &mut Beat, now: Nanos, cost: u32, from_line: bool) -> Stamp {
+    fn charge(&self, schedule: &mut Schedule, now: Nanos, cost: u32, queued: bool) -> Stamp {
         if cost == 0 {
             return now;
         }
-        let late = self.scaled(now).saturating_sub(beat.due);
-        let carry = self.carry(beat, late, cost, from_line);
-        let slip = late - carry;
-        beat.carrying = carry > 0 || (beat.carrying && slip < self.scaled(CARRY));
-        let stretch = if beat.carrying { u128::from(cost) * u128::from(CARRY) } else { 0 };
-        beat.due = beat.due.saturating_add(slip + self.gap(cost.into()) + stretch);
+        let slip = self.slip(schedule, now, cost, queued);
+        let stretch = u128::from(cost) * u128::from(schedule.slack);
+        schedule.due = schedule.due.saturating_add(slip + self.gap(cost.into()) + stretch);
 
-        if cost != beat.last_cost {
-            let latest = beat.log.latest();
-            beat.uneven_until = latest.map_or(0, |left| left.saturating_add(self.window.period));
-            beat.last_cost = cost;
+        if cost != schedule.last_cost {
+            let latest = schedule.log.latest();
+            schedule.uneven_until = latest.map_or(0, |at| at.saturating_add(self.window.period));
+            schedule.last_cost = cost;
         }
-        self.window.charge(&mut beat.log, now, cost, from_line)
+        self.window.charge(&mut schedule.log, now, cost, queued)
     }
 
-    fn refund(&self, beat: &mut Beat, now: Nanos, cost: u32, stamp: Stamp) {
+    fn refund(&self, schedule: &mut Schedule, now: Nanos, cost: u32, stamp: Stamp) {
         // Only the latest call's gap can be closed; an earlier one has been waited out.
-        if beat.log.latest() == Some(stamp) {
-            beat.due = beat.due.saturating_sub(self.gap(cost.into()));
-            if cost != beat.last_cost {
-                beat.uneven_until = stamp.saturating_add(self.window.period);
+        if schedule.log.latest() == Some(stamp) {
+            schedule.due = schedule.due.saturating_sub(self.gap(cost.into()));
+            if cost != schedule.last_cost {
+                schedule.uneven_until = stamp.saturating_add(self.window.period);
             }
         }
-        self.window.refund(&mut beat.log, now, cost, stamp);
+        self.window.refund(&mut schedule.log, now, cost, stamp);
     }
 
-    fn quota(&self, beat: &Beat, now: Nanos) -> Quota {
-        self.window.quota(&beat.log, now)
+    fn quota(&self, schedule: &Schedule, now: Nanos) -> Quota {
+        self.window.quota(&schedule.log, now)
     }
 
-    fn weight(&self, beat: &Beat, now: Nanos) -> u64 {
-        self.window.weight(&beat.log, now).max((beat.due > self.scaled(now)).into())
+    fn weight(&self, schedule: &Schedule, now: Nanos) -> u64 {
+        self.window.weight(&schedule.log, now).max((schedule.due > self.scaled(now)).into())
     }
 
-    fn adopt(&self, previous: &Self, beat: &mut Beat, now: Nanos) {
-        let owed = beat.due.saturating_sub(previous.scaled(now));
+    fn adopt(&self, previous: &Self, schedule: &mut Schedule, now: Nanos) {
+        let owed = schedule.due.saturating_sub(previous.scaled(now));
         let owed = rescale(owed, previous.window.period, self.window.period);
-        beat.due = self.scaled(now).saturating_add(owed);
-        beat.uneven_until = now.saturating_add(self.window.period);
-        self.window.adopt(&previous.window, &mut beat.log, now);
+        schedule.due = self.scaled(now).saturating_add(owed);
+        schedule.uneven_until = now.saturating_add(self.window.period);
+        self.window.adopt(&previous.window, &mut schedule.log, now);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 use tower_weir_burst_bucket::Bucket;
-use tower_weir_core::time::{Nanos, nanos};
+use tower_weir_core::time::{Nanos, TICK, nanos};
 use tower_weir_core::{Quota, Rate};
 use tower_weir_limiter::algorithm::{Algorithm, Rule, Shape, Stamp};
 use tower_weir_rate_limit::{Metronome, Window};
@@ -25,7 +25,7 @@ const ABSENT: &[u8] = &[0];
 
 type FullAt = <Bucket as Algorithm>::State;
 type Log = <Window as Algorithm>::State;
-type Beat = <Metronome as Algorithm>::State;
+type Schedule = <Metronome as Algorithm>::State;
 
 /// One entry, at one moment of the server's clock.
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ pub(crate) struct Usage {
 enum State {
     Bucket(Bucket, FullAt),
     Window(Window, Log),
-    Metronome(Metronome, Box<Beat>),
+    Metronome(Metronome, Box<Schedule>),
 }
 
 /// Evaluates `$body` with whichever algorithm and state `$usage` holds.
@@ -104,14 +104,16 @@ impl Usage {
             (Shape::Window, calls) => {
                 State::Window(Window::new(rate, capacity).ok()?, log(calls, written)?)
             }
-            (Shape::Metronome, &[us, part, carrying, last_cost, uneven_until, ref calls @ ..]) => {
+            (Shape::Metronome, &[us, part, slack, last_cost, uneven_until, ref calls @ ..]) => {
                 let (last_cost, log) = (last_cost.try_into().ok()?, log(calls, written)?);
                 // The script added a period that it had rounded up to whole microseconds.
                 let period = nanos(rate.period());
                 let rounding = period.next_multiple_of(MICRO) - period;
                 let uneven_until = (uneven_until * MICRO).saturating_sub(rounding);
-                let beat = Beat::new(scaled(us, part), carrying == 1, last_cost, uneven_until, log);
-                State::Metronome(Metronome::new(rate, capacity).ok()?, Box::new(beat))
+                // 1 stands for one tick, and each unit beyond it for a microsecond more.
+                let slack = slack.checked_sub(1).map_or(0, |more| TICK + more * MICRO);
+                let schedule = Schedule::new(scaled(us, part), slack, last_cost, uneven_until, log);
+                State::Metronome(Metronome::new(rate, capacity).ok()?, Box::new(schedule))
             }
             _ => return None,
         };

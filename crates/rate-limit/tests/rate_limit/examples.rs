@@ -100,13 +100,13 @@ fn a_stored_log_is_refused_unless_a_window_could_have_written_it() {
     );
 }
 
-/// The wait that follows a call which left `late` after its beat.
-fn wait_after_late_call(rate: Rate, late: Nanos, from_line: bool) -> Nanos {
-    let (metronome, mut beat) = fresh::<Metronome>(rate);
-    metronome.charge(&mut beat, SECOND, 1, false);
-    let now = SECOND + metronome.wait(&beat, SECOND, 0, 1) + late;
-    metronome.charge(&mut beat, now, 1, from_line);
-    metronome.wait(&beat, now, 0, 1)
+/// The wait that follows a call which left `late` after it was due.
+fn wait_after_late_call(rate: Rate, late: Nanos, queued: bool) -> Nanos {
+    let (metronome, mut schedule) = fresh::<Metronome>(rate);
+    metronome.charge(&mut schedule, SECOND, 1, false);
+    let now = SECOND + metronome.wait(&schedule, SECOND, 0, 1) + late;
+    metronome.charge(&mut schedule, now, 1, queued);
+    metronome.wait(&schedule, now, 0, 1)
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn only_a_timers_lateness_carries_and_only_where_it_matters() {
     assert_eq!(wait_after_late_call(fine, 0, true), 10 * MS);
     assert_eq!(wait_after_late_call(fine, half, true), stretched - half);
     assert_eq!(wait_after_late_call(fine, 3 * MS, true), stretched - MS);
-    assert_eq!(wait_after_late_call(fine, 3 * MS + 1, true), 10 * MS, "a stall");
+    assert_eq!(wait_after_late_call(fine, 20 * MS, true), 10 * MS, "a stall");
     assert_eq!(wait_after_late_call(fine, half, false), 10 * MS, "an idle caller");
     assert_eq!(wait_after_late_call(Rate::per_second(10), half, true), 100 * MS, "a coarse gap");
     let [few, enough] = [3, 4].map(|count| Rate::new(count, Duration::from_millis(10) * count));
@@ -126,55 +126,58 @@ fn only_a_timers_lateness_carries_and_only_where_it_matters() {
 
 #[test]
 fn a_refund_closes_the_latest_calls_gap_and_no_other() {
-    let (metronome, mut beat) = fresh::<Metronome>(Rate::per_second(10));
-    let first = metronome.charge(&mut beat, 0, 2, false);
-    let second = metronome.charge(&mut beat, 200 * MS, 2, false);
-    metronome.refund(&mut beat, 200 * MS, 2, first);
-    assert_eq!(metronome.wait(&beat, 200 * MS, 0, 2), 200 * MS);
-    metronome.refund(&mut beat, 200 * MS, 1, second);
-    assert_eq!(metronome.wait(&beat, 200 * MS, 0, 2), 100 * MS);
-    assert_eq!(metronome.wait(&beat, 200 * MS, 4, 2), 500 * MS);
+    let (metronome, mut schedule) = fresh::<Metronome>(Rate::per_second(10));
+    let first = metronome.charge(&mut schedule, 0, 2, false);
+    let second = metronome.charge(&mut schedule, 200 * MS, 2, false);
+    metronome.refund(&mut schedule, 200 * MS, 2, first);
+    assert_eq!(metronome.wait(&schedule, 200 * MS, 0, 2), 200 * MS);
+    metronome.refund(&mut schedule, 200 * MS, 1, second);
+    assert_eq!(metronome.wait(&schedule, 200 * MS, 0, 2), 100 * MS);
+    assert_eq!(metronome.wait(&schedule, 200 * MS, 4, 2), 500 * MS);
 }
 
 #[test]
 fn the_gaps_stay_stretched_until_the_schedule_has_slipped_by_a_tick() {
     let stretched = 10 * MS + MS / 100;
     for (idle, expected) in [(MS - 1, stretched), (MS, 10 * MS)] {
-        let (metronome, mut beat) = fresh::<Metronome>(Rate::per_second(100));
+        let (metronome, mut schedule) = fresh::<Metronome>(Rate::per_second(100));
         let mut now = SECOND;
-        for (late, from_line) in [(0, false), (MS / 2, true), (idle, false)] {
-            now += metronome.wait(&beat, now, 0, 1) + late;
-            metronome.charge(&mut beat, now, 1, from_line);
+        for (late, queued) in [(0, false), (MS / 2, true), (idle, false)] {
+            now += metronome.wait(&schedule, now, 0, 1) + late;
+            metronome.charge(&mut schedule, now, 1, queued);
         }
-        assert_eq!(metronome.wait(&beat, now, 0, 1), expected);
+        assert_eq!(metronome.wait(&schedule, now, 0, 1), expected);
     }
 }
 
 #[test]
 fn calls_of_one_cost_are_not_held_to_the_windows_rounding_even_after_a_refund() {
     for cost in [1, 2] {
-        let (metronome, mut beat) = fresh::<Metronome>(Rate::per_second(100));
+        let (metronome, mut schedule) = fresh::<Metronome>(Rate::per_second(100));
         for now in (0..300).map(|nth| nth * 10 * MS * u64::from(cost)) {
-            assert_eq!(metronome.wait(&beat, now, 0, cost), 0, "at {now}");
-            let stamp = metronome.charge(&mut beat, now, cost, false);
-            metronome.refund(&mut beat, now, cost, stamp);
-            metronome.charge(&mut beat, now, cost, false);
+            assert_eq!(metronome.wait(&schedule, now, 0, cost), 0, "at {now}");
+            let stamp = metronome.charge(&mut schedule, now, cost, false);
+            metronome.refund(&mut schedule, now, cost, stamp);
+            metronome.charge(&mut schedule, now, cost, false);
         }
     }
 }
 
 #[test]
 fn an_overdrawn_metronome_weighs_until_its_next_call_is_due() {
-    let (metronome, mut beat) = fresh::<Metronome>(Rate::per_second(1));
-    metronome.charge(&mut beat, 0, 3, false);
-    assert_eq!([0, 1, 2, 3].map(|second| metronome.weight(&beat, second * SECOND)), [3, 1, 1, 0]);
+    let (metronome, mut schedule) = fresh::<Metronome>(Rate::per_second(1));
+    metronome.charge(&mut schedule, 0, 3, false);
+    assert_eq!(
+        [0, 1, 2, 3].map(|second| metronome.weight(&schedule, second * SECOND)),
+        [3, 1, 1, 0]
+    );
 }
 
 #[test]
 fn a_new_rate_keeps_the_share_of_the_gap_that_is_left() {
-    let (slow, mut beat) = fresh::<Metronome>(Rate::per_second(10));
-    slow.charge(&mut beat, SECOND, 1, false);
+    let (slow, mut schedule) = fresh::<Metronome>(Rate::per_second(10));
+    slow.charge(&mut schedule, SECOND, 1, false);
     let (fast, _) = fresh::<Metronome>(Rate::per_minute(1_200));
-    fast.adopt(&slow, &mut beat, SECOND + 40 * MS);
-    assert_eq!(fast.wait(&beat, SECOND + 40 * MS, 0, 1), 30 * MS);
+    fast.adopt(&slow, &mut schedule, SECOND + 40 * MS);
+    assert_eq!(fast.wait(&schedule, SECOND + 40 * MS, 0, 1), 30 * MS);
 }

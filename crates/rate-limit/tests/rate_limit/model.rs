@@ -13,6 +13,8 @@ struct Reference {
     count: u32,
     period: Nanos,
     calls: Vec<(Nanos, u32, Stamp)>,
+    /// The latest that any call has been woken.
+    worst_lateness: Nanos,
 }
 
 impl Reference {
@@ -51,8 +53,8 @@ enum Step {
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
-    let with = |cost: BoxedStrategy<u32>, rare: u32| {
-        let late = prop_oneof![Just(0), 0..TICK, 0..4 * TICK];
+    let with = |cost: BoxedStrategy<u32>, rare: u32, worst: Nanos| {
+        let late = prop_oneof![Just(0), 0..TICK, 0..worst];
         let step = prop_oneof![
             20 => (0..250u64).prop_map(Step::Pass),
             40 => cost.clone().prop_map(Step::Try),
@@ -62,7 +64,13 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         ];
         prop::collection::vec(step, 0..200)
     };
-    prop_oneof![with(Just(1).boxed(), 1), with(Just(2).boxed(), 1), with((1..6u32).boxed(), 2)]
+    prop::sample::select(vec![2 * TICK, 4 * TICK, 24 * TICK]).prop_flat_map(move |worst| {
+        prop_oneof![
+            with(Just(1).boxed(), 1, worst),
+            with(Just(2).boxed(), 1, worst),
+            with((1..6u32).boxed(), 2, worst),
+        ]
+    })
 }
 
 /// The count, the period, and the unit of cost: from one a year to a billion a second.
@@ -82,7 +90,7 @@ fn run<A: Algorithm>(
     steps: &[Step],
     check_refusal: impl Fn(&Reference, u32, Nanos, bool) -> bool,
 ) -> Result<(), TestCaseError> {
-    let mut model = Reference { count, period, calls: Vec::new() };
+    let mut model = Reference { count, period, calls: Vec::new(), worst_lateness: 0 };
     let (mut algorithm, mut state) = (model.algorithm::<A>(), A::State::default());
     let mut undisturbed = true;
     for step in steps.iter().take(if period == YEAR { 80 } else { usize::MAX }) {
@@ -124,6 +132,7 @@ fn run<A: Algorithm>(
             );
             let Some(late) = late else { continue };
             now += wait + late;
+            model.worst_lateness = model.worst_lateness.max(late);
             prop_assert_eq!(algorithm.wait(&state, now, 0, cost), 0);
         }
         prop_assert!(model.fits(cost, now), "over the ceiling");
@@ -156,7 +165,8 @@ proptest! {
             let Some(&(left, last_cost, _)) = model.calls.last().filter(|_| undisturbed) else {
                 return !undisturbed;
             };
-            let stretch = (2 * TICK * u64::from(last_cost)).div_ceil(model.count.into());
+            let slack = (model.worst_lateness + 1).max(2 * TICK);
+            let stretch = (slack * u64::from(last_cost)).div_ceil(model.count.into());
             now < left + model.time_for(last_cost.into()) + stretch || !model.clearly_fits(cost, now)
         })?;
     }

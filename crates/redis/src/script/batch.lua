@@ -77,9 +77,9 @@ for step = 2 * done + 1, #plan, 2 do
 
   for i = 1, taking and parts or 0 do
     local t = form[i]
-    if calls > 0 and not t.shape.fits(t, calls) then
+    if calls > 0 and not t.shape.fits(t, calls, t.now) then
       local fitting = 0
-      while t.shape.fits(t, fitting + 1) do fitting = fitting + 1 end
+      while t.shape.fits(t, fitting + 1, t.now) do fitting = fitting + 1 end
       calls = fitting
     end
   end

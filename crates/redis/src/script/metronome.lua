@@ -1,11 +1,11 @@
 -- Mirrors `Metronome` in tower-weir-rate-limit. It takes one call at a time.
 local function metronome()
-  local CARRY, STALL, COARSE_GAP, FEWEST_CALLS = 1000, 3000, 100000, 4
-  local DUE_US, DUE_PART, CARRYING, LAST_COST, UNEVEN_UNTIL = 2, 3, 4, 5, 6
+  local TICK, MAX_SLACK, STALL, LONG_GAP, MIN_CALLS = 1000, 17000, 20000, 100000, 4
+  local DUE_US, DUE_PART, SLACK, LAST_COST, UNEVEN_UNTIL = 2, 3, 4, 5, 6
   local shape, ceiling = {}, window(6)
 
-  local function is_due_by(beat, moment)
-    return beat[DUE_US] < moment or (beat[DUE_US] == moment and beat[DUE_PART] == 0)
+  local function is_due_by(schedule, moment)
+    return schedule[DUE_US] < moment or (schedule[DUE_US] == moment and schedule[DUE_PART] == 0)
   end
 
   local function set_due(t, us, part)
@@ -17,53 +17,65 @@ local function metronome()
   function shape.open(t, value)
     local sound, header = ceiling.open(t, value)
     if header then
-      local beat = t.log
-      if is_due_by(beat, t.now) then
+      local schedule = t.log
+      if is_due_by(schedule, t.now) then
         set_due(t, t.now, 0)
       else
-        set_due(t, restate(beat[DUE_US] - t.now, beat[DUE_PART], header, t))
+        set_due(t, restate(schedule[DUE_US] - t.now, schedule[DUE_PART], header, t))
       end
-      beat[UNEVEN_UNTIL] = t.now + t.span
+      schedule[UNEVEN_UNTIL] = t.now + t.span
     end
     return sound, header
   end
 
-  function shape.fits(t)
-    local beat, cost = t.log, t.cost
-    local even = t.now >= beat[UNEVEN_UNTIL] and cost == beat[LAST_COST] and t.count % cost == 0
-    return is_due_by(beat, t.now) and (even or ceiling.fits(t, 1))
+  function shape.fits(t, _, now)
+    local schedule, cost = t.log, t.cost
+    local even = now >= schedule[UNEVEN_UNTIL] and cost == schedule[LAST_COST] and t.count % cost == 0
+    return is_due_by(schedule, now) and (even or ceiling.fits(t, 1, now))
   end
 
-  function shape.charge(t, _, from_line)
-    local beat, now, cost, latest = t.log, t.now, t.cost, ceiling.latest(t)
+  function shape.charge(t, _, queued)
+    local schedule, now, cost, latest = t.log, t.now, t.cost, ceiling.latest(t)
     if cost == 0 then return end
-    local due_us, due_part = beat[DUE_US], beat[DUE_PART]
-    local was_carrying = beat[CARRYING] == 1
-    local carries = due_us < now
-      and (from_line or (was_carrying and latest and is_due_by(beat, latest)))
-      and due_us >= now - STALL
-      and t.gap_us < COARSE_GAP
-      and cost * FEWEST_CALLS <= t.count
-    local carrying = carries or (was_carrying and not is_due_by(beat, now - CARRY))
+    local due_us, due_part = schedule[DUE_US], schedule[DUE_PART]
+    local slack = schedule[SLACK] > 0 and math.min(schedule[SLACK] + TICK - 1, MAX_SLACK) or 0
 
-    -- The beat slips to the present, less whatever carries.
-    local earliest = carries and now - CARRY or now
-    if due_us < earliest then due_us, due_part = earliest, 0 end
-    local stretch = carrying and cost * CARRY * 1000 or 0
-    set_due(t, due_us + t.gap_us, due_part + t.gap_part + stretch)
-    beat[CARRYING] = carrying and 1 or 0
+    if due_us < now then
+      local lateness = now - due_us - (due_part > 0 and 1 or 0)
+      local catching_up = slack > 0 and latest and is_due_by(schedule, latest)
+      local woken = queued and not catching_up
+      local has_spare_slack = slack > TICK and lateness < TICK
+      local catches_up = (catching_up or (woken and not has_spare_slack))
+        and lateness < STALL
+        and t.gap_us < LONG_GAP
+        and cost * MIN_CALLS <= t.count
+      if catches_up then
+        if woken and lateness > 2 * TICK and shape.fits(t, 1, now - lateness) then
+          slack = math.min(math.max(lateness, slack), 2 * slack)
+        end
+        slack = math.min(math.max(slack, TICK), MAX_SLACK)
+      else
+        slack = lateness < slack and math.max(slack - lateness, TICK) or 0
+      end
+      local earliest = catches_up and now - slack or now
+      if due_us < earliest then due_us, due_part = earliest, 0 end
+    end
 
-    if cost ~= beat[LAST_COST] then
-      beat[LAST_COST], beat[UNEVEN_UNTIL] = cost, latest and latest + t.span or 0
+    local stretch_us, rest = normal(0, cost * slack, t.count)
+    set_due(t, due_us + t.gap_us + stretch_us, due_part + t.gap_part + rest * 1000)
+    schedule[SLACK] = slack > 0 and slack - TICK + 1 or 0
+
+    if cost ~= schedule[LAST_COST] then
+      schedule[LAST_COST], schedule[UNEVEN_UNTIL] = cost, latest and latest + t.span or 0
     end
     ceiling.charge(t, 1)
   end
 
   function shape.refund(t)
-    local beat = t.log
+    local schedule = t.log
     if ceiling.latest(t) == t.stamp_us then
-      set_due(t, beat[DUE_US] - t.gap_us, beat[DUE_PART] - t.gap_part)
-      if t.cost ~= beat[LAST_COST] then beat[UNEVEN_UNTIL] = t.stamp_us + t.span end
+      set_due(t, schedule[DUE_US] - t.gap_us, schedule[DUE_PART] - t.gap_part)
+      if t.cost ~= schedule[LAST_COST] then schedule[UNEVEN_UNTIL] = t.stamp_us + t.span end
     end
     ceiling.refund(t)
   end

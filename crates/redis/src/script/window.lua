@@ -42,10 +42,10 @@ local function window(lead)
     return true, header
   end
 
-  function shape.fits(t, calls)
+  function shape.fits(t, calls, now)
     local log, used = t.log, calls * t.cost
     for i = first, #log, 2 do
-      if t.now - log[i] < t.span then used = used + log[i + 1] end
+      if now - log[i] < t.span then used = used + log[i + 1] end
     end
     return used <= t.count
   end

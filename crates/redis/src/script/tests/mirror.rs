@@ -90,7 +90,8 @@ fn steps() -> impl Strategy<Value = Vec<(Lapse, Step)>> {
         10 => (1..4_000u64).prop_map(Lapse::Micros),
         15 => (0..70u64).prop_map(Lapse::Permille),
         1 => select(vec![500, 999, 1_000, 1_500]).prop_map(Lapse::Permille),
-        12 => select(vec![-1, 0, 0, 1, 400, 999, 1_000, 1_001, 2_999, 3_000, 3_001]).prop_map(Lapse::Wait),
+        12 => select(vec![-1, 0, 0, 1, 400, 999, 1_000, 1_001, 2_000, 2_001]).prop_map(Lapse::Wait),
+        8 => select(vec![3_000, 9_000, 15_600, 17_001, 19_999, 20_000]).prop_map(Lapse::Wait),
     ];
     prop::collection::vec((lapse, step), 1..120)
 }
