@@ -79,7 +79,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let store = RedisStore::connection(Canned(expand(reply, rate))).build().unwrap();
     Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
-        // The second round makes a refusal trusted.
+        // The second round makes a rejection trusted.
         for _ in 0..2 {
             let calls: Vec<_> = (0..=pick(call, 4)).map(|_| store.run(request)).collect();
             for call in calls {

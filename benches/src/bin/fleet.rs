@@ -71,11 +71,11 @@ const LOADS: [Load; 6] = [
     MANY,
     Load { name: "256 callers, one hot key", keys: 1, ..MANY },
     Load {
-        name: "256 callers, 10,000 refused keys",
+        name: "256 callers, 10,000 rejected keys",
         rate: Rate::per_hour(1),
         burst: 1,
         admitted: false,
-        // Refusals are remembered for longest once they have gone on for a second.
+        // RejectionCache are remembered for longest once they have gone on for a second.
         warm_up: Duration::from_secs(2),
         ..MANY
     },
@@ -169,7 +169,7 @@ async fn measure(server: &Server, decider: &impl Decider, load: Load, warming: b
                 let Ok(admitted) = ready.call(key).await;
                 assert!(warming || admitted == load.admitted);
                 decisions += 1;
-                // A remembered refusal never yields, and the other callers must have their turns.
+                // A remembered rejection never yields, and the other callers must have their turns.
                 tokio::task::consume_budget().await;
             }
             decisions

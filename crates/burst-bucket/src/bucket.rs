@@ -95,7 +95,7 @@ impl Algorithm for Bucket {
 
     /// The stamp is the moment by which this charge will have refilled.
     #[inline]
-    fn charge(&self, state: &mut FullAt, now: Nanos, cost: u32, _from_line: bool) -> Stamp {
+    fn charge(&self, state: &mut FullAt, now: Nanos, cost: u32, _queued: bool) -> Stamp {
         let debt = self.debt(state, now) + self.tokens(cost.into());
         *state = (self.scaled(now) + debt).into();
         now.saturating_add(self.time_for(debt))
@@ -103,7 +103,7 @@ impl Algorithm for Bucket {
 
     fn refund(&self, state: &mut FullAt, now: Nanos, cost: u32, stamp: Stamp) {
         // Once the charge has refilled, the bucket may have been full and been drained by others.
-        // Giving it back then would be a token from nowhere.
+        // Refunding it then would create a token.
         let not_yet_refilled = self.scaled(stamp.saturating_sub(now));
         *state = state.get().saturating_sub(self.tokens(cost.into()).min(not_yet_refilled)).into();
     }

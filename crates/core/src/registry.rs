@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use crate::KeyId;
 use crate::striped::{Lease, Striped};
-use crate::table::{Bound, KeyTable, Ledger};
+use crate::table::{Bound, EvictionPolicy, KeyTable};
 use crate::time::{Clock, Nanos};
 
 /// A value that a [`Registry`] may forget.
@@ -26,7 +26,7 @@ pub struct Registry<T: Weighed> {
 impl<T: Weighed> Registry<T> {
     /// An empty registry for up to `max_keys` values, a number that `check_max_keys` accepts.
     pub fn new(max_keys: usize) -> Self {
-        let bound = Bound { max_keys: max_keys.saturating_sub(1).max(1), refuse_newcomers: false };
+        let bound = Bound { max_keys: max_keys.saturating_sub(1).max(1), reject_new_keys: false };
         Self { first: OnceLock::new(), rest: KeyTable::new(Leases(PhantomData), bound) }
     }
 
@@ -96,14 +96,14 @@ impl<T> Clone for Leases<T> {
     }
 }
 
-impl<T: Weighed> Ledger for Leases<T> {
-    type Entry = Option<Lease<T>>;
+impl<T: Weighed> EvictionPolicy for Leases<T> {
+    type State = Option<Lease<T>>;
 
-    fn fresh(&self) -> Self::Entry {
+    fn fresh(&self) -> Self::State {
         None
     }
 
-    fn weight(&self, entry: &Self::Entry, now: Nanos) -> u64 {
+    fn weight(&self, entry: &Self::State, now: Nanos) -> u64 {
         // A call in flight is about to write to its value, so that one is never as good as new.
         entry.as_ref().map_or(0, |value| value.weight(now).max(value.has_clones().into()))
     }

@@ -1,7 +1,7 @@
 //! One rule and the usage under it, with the algorithm's type erased so that limits can mix.
 
 use tower_weir_core::sync::{Mutex, Padded};
-use tower_weir_core::table::{Bound, KeyTable, Ledger};
+use tower_weir_core::table::{Bound, EvictionPolicy, KeyTable};
 use tower_weir_core::time::Nanos;
 use tower_weir_core::{ConfigError, KeyId, Quota, Rate, Reason};
 
@@ -116,8 +116,8 @@ impl<A: Algorithm> Terms<A> {
     }
 }
 
-impl<A: Algorithm> Ledger for Terms<A> {
-    type Entry = A::State;
+impl<A: Algorithm> EvictionPolicy for Terms<A> {
+    type State = A::State;
 
     fn fresh(&self) -> A::State {
         A::State::default()

@@ -14,7 +14,7 @@ use tower_weir_limiter::algorithm::{Algorithm, Shape, Stamp};
 const SLICES: u64 = 16;
 
 /// A period touches at most this many slices, so of one entry more, two always share a slice.
-const MOST_ENTRIES: usize = SLICES as usize + 1;
+const MAX_ENTRIES: usize = SLICES as usize + 1;
 
 /// The arithmetic of `RateLimitLayer::inbound`, for stores to test against.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +39,7 @@ impl Log {
     pub fn from_calls(calls: impl Iterator<Item = (Nanos, u64)>) -> Option<Self> {
         let log = Self(calls.map(|(at, units)| Entry { at, units }).collect());
         let ordered = log.0.is_sorted_by(|earlier, later| earlier.at < later.at);
-        (ordered && log.0.len() <= MOST_ENTRIES).then_some(log)
+        (ordered && log.0.len() <= MAX_ENTRIES).then_some(log)
     }
 
     /// When the latest call that is still remembered left.
@@ -85,7 +85,7 @@ impl Window {
 
     fn push(&self, log: &mut Log, entry: Entry) {
         let entries = &mut log.0;
-        if entries.len() == MOST_ENTRIES {
+        if entries.len() == MAX_ENTRIES {
             let older = entries
                 .windows(2)
                 .position(|pair| self.share_a_slice(pair[0].at, pair[1].at))
@@ -94,7 +94,7 @@ impl Window {
             entries[older].units += merged.units;
         } else if entries.len() == entries.capacity() {
             // One allocation for the life of the key.
-            let wanted = (self.count as usize).clamp(entries.len() + 1, MOST_ENTRIES);
+            let wanted = (self.count as usize).clamp(entries.len() + 1, MAX_ENTRIES);
             entries.reserve_exact(wanted - entries.len());
         }
         entries.push(entry);
@@ -131,9 +131,9 @@ impl Algorithm for Window {
 
     /// The stamp is the time of the call.
     #[inline]
-    fn charge(&self, log: &mut Log, now: Nanos, cost: u32, _from_line: bool) -> Stamp {
+    fn charge(&self, log: &mut Log, now: Nanos, cost: u32, _queued: bool) -> Stamp {
         self.forget_expired(log, now);
-        let (units, full) = (u64::from(cost), log.0.len() == MOST_ENTRIES);
+        let (units, full) = (u64::from(cost), log.0.len() == MAX_ENTRIES);
         match log.0.last_mut() {
             _ if cost == 0 => {}
             Some(last) if last.at == now || (full && self.share_a_slice(last.at, now)) => {

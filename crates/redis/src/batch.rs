@@ -1,4 +1,4 @@
-//! The calls that share one script call, and the handing out of its reply.
+//! The calls that share one script call, and the delivery of its reply to each.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,22 +12,22 @@ use crate::failure::Failure;
 use crate::job::Job;
 use crate::lane::Lane;
 use crate::names::EntryId;
-use crate::refusals::Trip;
+use crate::rejections::RoundTrip;
 use crate::wire::Reader;
 
 /// The most calls in a batch, and about the most entries. A script call holds up every other client
 /// of the server, for about 3 µs an entry, and a larger batch would save little.
-const FULL: usize = 128;
+const MAX_SIZE: usize = 128;
 
-pub(crate) type Caller = oneshot::Sender<Result<Delivery, Failure>>;
+pub(crate) type ReplySender = oneshot::Sender<Result<Delivery, Failure>>;
 
 pub(crate) struct Batch {
     /// When its first call came, which is when its deadline began.
     pub(crate) opened: Nanos,
-    jobs: Vec<(Arc<Job>, SmallVec<[Caller; 1]>)>,
+    jobs: Vec<(Arc<Job>, SmallVec<[ReplySender; 1]>)>,
     entries: usize,
     calls: usize,
-    /// The store's count of pending calls, which the batch's own leave when it is dropped.
+    /// The store's count of pending calls. Dropping the batch subtracts its own.
     pending: Arc<AtomicUsize>,
 }
 
@@ -43,16 +43,16 @@ impl Batch {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.entries.max(self.calls) >= FULL
+        self.entries.max(self.calls) >= MAX_SIZE
     }
 
-    /// Whether the latest job can stand for `request` too, as it can on a hot key.
+    /// Whether the latest job is the same as `request`, as it often is on a hot key.
     pub(crate) fn ends_with(&self, request: &Request<'_>, ids: &[EntryId]) -> bool {
         self.jobs.last().is_some_and(|(job, _)| job.is_repeated_by(request, ids))
     }
 
     /// Adds a call, either with a job of its own or to the latest.
-    pub(crate) fn push(&mut self, job: Option<Job>, caller: Caller) {
+    pub(crate) fn push(&mut self, job: Option<Job>, caller: ReplySender) {
         match (job, self.jobs.last_mut()) {
             (Some(job), _) => {
                 self.entries += job.entries().count();
@@ -75,25 +75,25 @@ impl Batch {
     }
 
     /// Gives every caller its part of the script's reply.
-    pub(crate) fn deliver(mut self, lane: &Arc<Lane>, reply: &[u8], trip: Trip) {
+    pub(crate) fn deliver(mut self, lane: &Arc<Lane>, reply: &[u8], trip: RoundTrip) {
         let mut reader = Reader::new(reply);
         for (job, callers) in self.jobs.drain(..) {
             let reader = reader.as_mut().map_err(|failure| failure.clone());
-            let mut verdict = reader.and_then(|reader| reader.verdict(&job));
+            let mut decision = reader.and_then(|reader| reader.decision(&job));
             let mut over_limit = false;
             for caller in callers {
-                let verdict = verdict.as_mut().map_err(|failure| failure.clone());
-                let outcome = verdict.and_then(|verdict| verdict.next_reply(&job));
+                let decision = decision.as_mut().map_err(|failure| failure.clone());
+                let outcome = decision.and_then(|decision| decision.next_reply(&job));
                 let delivery = outcome.map(|(reply, charged)| {
                     over_limit = reply.readings.iter().any(|reading| !reading.wait.is_zero());
                     Delivery { reply, charge: charged.then(|| (lane.clone(), job.clone())) }
                 });
                 drop(caller.send(delivery));
             }
-            if let Some(verdict) = verdict.ok().filter(|_| over_limit && job.is_take()) {
-                for (part, usage) in job.parts.iter().zip(verdict.usages) {
-                    if !usage.wait(0, 0, part.terms.cost).is_zero() {
-                        lane.shared.refusals.remember(part.id, part.terms.rule, usage, trip);
+            if let Some(decision) = decision.ok().filter(|_| over_limit && job.is_take()) {
+                for (part, usage) in job.parts.iter().zip(decision.usages) {
+                    if !usage.wait(0, 0, part.params.cost).is_zero() {
+                        lane.shared.rejections.remember(part.id, part.params.rule, usage, trip);
                     }
                 }
             }
@@ -128,7 +128,7 @@ impl Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         if let Some((lane, job)) = self.charge.take() {
-            job.parts.iter().for_each(|part| lane.shared.refusals.forget(part.id));
+            job.parts.iter().for_each(|part| lane.shared.rejections.forget(part.id));
             drop(lane.enqueue(|_| false, || job.refund(&self.reply.readings)));
         }
     }

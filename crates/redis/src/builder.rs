@@ -6,7 +6,7 @@ use redis::aio::ConnectionLike;
 use tower_weir_core::ConfigError;
 use tower_weir_limiter::store::WhenDown;
 
-use crate::servers::{Servers, Supplies};
+use crate::servers::{Resources, Servers};
 use crate::{RedisConfig, RedisStore};
 
 /// The settings of a [`RedisStore`].
@@ -14,7 +14,7 @@ use crate::{RedisConfig, RedisStore};
 #[must_use]
 pub struct RedisBuilder {
     config: RedisConfig,
-    supplies: Supplies,
+    resources: Resources,
 }
 
 impl RedisStore {
@@ -57,7 +57,7 @@ impl RedisStore {
         connection: impl ConnectionLike + Clone + Send + Sync + 'static,
     ) -> RedisBuilder {
         let mut builder = Self::from_config(RedisConfig::default());
-        builder.supplies.connection = Some((Arc::new(connection), false));
+        builder.resources.connection = Some((Arc::new(connection), false));
         builder
     }
 
@@ -66,13 +66,13 @@ impl RedisStore {
         connection: impl ConnectionLike + Clone + Send + Sync + 'static,
     ) -> RedisBuilder {
         let mut builder = Self::from_config(RedisConfig::default());
-        builder.supplies.connection = Some((Arc::new(connection), true));
+        builder.resources.connection = Some((Arc::new(connection), true));
         builder
     }
 
     /// A store as a configuration file describes it.
     pub fn from_config(config: RedisConfig) -> RedisBuilder {
-        RedisBuilder { config, supplies: Supplies::default() }
+        RedisBuilder { config, resources: Resources::default() }
     }
 }
 
@@ -102,7 +102,7 @@ impl RedisBuilder {
         self
     }
 
-    /// The longest that a refusal is repeated without asking Redis again. Default: 1 s.
+    /// The longest that a rejection is repeated without asking Redis again. Default: 1 s.
     ///
     /// It is also the longest that this process can miss another's refund or reset. With zero,
     /// Redis decides every call.
@@ -114,7 +114,7 @@ impl RedisBuilder {
     /// Trusts a private authority instead of the system's, or presents a client certificate.
     #[cfg(feature = "tls")]
     pub fn certificates(mut self, certificates: redis::TlsCertificates) -> Self {
-        self.supplies.certificates = Some(certificates);
+        self.resources.certificates = Some(certificates);
         self
     }
 
@@ -127,7 +127,7 @@ impl RedisBuilder {
     /// Checks the settings. It does no I/O, and needs no runtime.
     pub fn build(self) -> Result<RedisStore, ConfigError> {
         self.config.validate()?;
-        let servers = Servers::new(&self.config, &self.supplies)?;
+        let servers = Servers::new(&self.config, &self.resources)?;
         RedisStore::assemble(self.config, servers)
     }
 }

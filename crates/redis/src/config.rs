@@ -35,7 +35,7 @@ pub struct RedisConfig {
     pub when_down: WhenDown,
     /// The most calls that wait for Redis at once. Default: 32,768.
     pub max_pending: usize,
-    /// The longest that a refusal is repeated without asking Redis again. Default: 1 s.
+    /// The longest that a rejection is repeated without asking Redis again. Default: 1 s.
     #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
     pub remember_refusals: Duration,
 }

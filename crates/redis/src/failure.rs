@@ -13,7 +13,7 @@ pub(crate) enum Failure {
     CircuitOpen,
     QueueFull(usize),
     Unreadable,
-    Garbled,
+    BadReply,
     NoRuntime,
 }
 
@@ -40,7 +40,7 @@ impl fmt::Display for Failure {
                 "one key's entry in Redis is not in version 1 of the stored form: a newer release \
                  or another program wrote it; other keys are not affected",
             ),
-            Self::Garbled => f.write_str("the reply from Redis does not fit the request"),
+            Self::BadReply => f.write_str("the reply from Redis does not fit the request"),
             Self::NoRuntime => f.write_str("no tokio runtime is running to talk to Redis"),
         }
     }

@@ -28,19 +28,19 @@ pub(crate) struct Job {
 pub(crate) struct Part {
     pub(crate) id: EntryId,
     pub(crate) entry: Vec<u8>,
-    pub(crate) terms: Terms,
+    pub(crate) params: Params,
     pub(crate) ahead: u64,
 }
 
 /// What the script needs to know of a charge, apart from its entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Terms {
+pub(crate) struct Params {
     pub(crate) rule: Rule,
     pub(crate) cost: u32,
     pub(crate) stamp: Stamp,
 }
 
-impl Terms {
+impl Params {
     fn of(charge: &Charge<'_>) -> Self {
         Self { rule: charge.rule, cost: charge.cost, stamp: charge.stamp }
     }
@@ -52,7 +52,7 @@ impl Job {
         let parts = request.charges.iter().zip(ids).map(|(charge, &id)| Part {
             id,
             entry: names.entry(request.name, charge),
-            terms: Terms::of(charge),
+            params: Params::of(charge),
             ahead: charge.ahead,
         });
         let pause = request.pause_key.map(|key| (key, names.pause(request.name, key)));
@@ -70,12 +70,12 @@ impl Job {
     pub(crate) fn refund(&self, readings: &[Reading]) -> Self {
         let mut parts = self.parts.clone();
         for (part, reading) in parts.iter_mut().zip(readings) {
-            part.terms.stamp = reading.stamp;
+            part.params.stamp = reading.stamp;
         }
         Self { action: Action::Refund, parts, pause: None, hold: Duration::ZERO }
     }
 
-    /// Makes a refund safe to send twice: it pauses an entry of its own, which holds back a copy.
+    /// Makes a refund idempotent. It sets a pause on `marker`, and the script skips paused jobs.
     pub(crate) fn only_once(self, marker: Vec<u8>, hold: Duration) -> Self {
         Self { pause: Some((KeyId::GLOBAL, marker)), hold, ..self }
     }
@@ -91,19 +91,19 @@ impl Job {
             && self.parts.iter().map(|part| &part.id).eq(ids)
             && self.pause.as_ref().map(|(key, _)| *key) == request.pause_key
             && self.parts.iter().zip(request.charges).all(|(part, charge)| {
-                part.terms == Terms::of(charge) && charge.rule.shape != Shape::Metronome
+                part.params == Params::of(charge) && charge.rule.shape != Shape::Metronome
             })
     }
 
     /// Whether the two differ in nothing that the script reads but their entries.
-    pub(crate) fn has_the_form_of(&self, other: &Self) -> bool {
+    pub(crate) fn same_template(&self, other: &Self) -> bool {
         self.action == other.action
             && self.pause.is_some() == other.pause.is_some()
             && self
                 .parts
                 .iter()
-                .map(|part| part.terms)
-                .eq(other.parts.iter().map(|part| part.terms))
+                .map(|part| part.params)
+                .eq(other.parts.iter().map(|part| part.params))
     }
 
     /// The names of its entries, in the order that the script expects.

@@ -2,7 +2,7 @@
 //!
 //! The task runs only while there are calls. The first call is sent at once, and those that come
 //! while Redis is working gather into the next batch, so batches grow with the load and no call
-//! ever waits for company. Batches leave in order, so a refund is ahead of any later take.
+//! waits for its batch to fill. Batches leave in order, so a refund is ahead of any later take.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -25,7 +25,7 @@ use crate::failure::Failure;
 use crate::guard::{Guard, Outage};
 use crate::job::Job;
 use crate::names::Names;
-use crate::refusals::{Refusals, Trip};
+use crate::rejections::{RejectionCache, RoundTrip};
 
 /// Two, so that this process prepares one batch while Redis runs the other.
 const IN_FLIGHT: usize = 2;
@@ -34,15 +34,15 @@ const IN_FLIGHT: usize = 2;
 const FULL_IN_FLIGHT: usize = 16;
 
 /// How long past the deadline a copy of a refund may still be on its way.
-const STRAGGLERS: Duration = Duration::from_secs(1);
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
 
-pub(crate) type Receipt = oneshot::Receiver<Result<Delivery, Failure>>;
+pub(crate) type ReplyReceiver = oneshot::Receiver<Result<Delivery, Failure>>;
 
 /// What all the lanes of a store have in common.
 pub(crate) struct Shared {
     pub(crate) config: RedisConfig,
     pub(crate) names: Names,
-    pub(crate) refusals: Refusals,
+    pub(crate) rejections: RejectionCache,
     pub(crate) clock: Clock,
     pub(crate) pending: Arc<AtomicUsize>,
 }
@@ -72,14 +72,14 @@ impl Lane {
         Self { shared, guard, shard, state: Mutex::default() }
     }
 
-    /// Queues a call: as one more of the latest job if it `repeats` that, or else as `job`.
+    /// Queues a call. If it `repeats` the latest job it is added to that; otherwise `job` is made.
     pub(crate) fn enqueue(
         self: &Arc<Self>,
         repeats: impl FnOnce(&Batch) -> bool,
         job: impl FnOnce() -> Job,
-    ) -> Result<Receipt, Failure> {
+    ) -> Result<ReplyReceiver, Failure> {
         let shared = &*self.shared;
-        let (caller, receipt) = oneshot::channel();
+        let (caller, receiver) = oneshot::channel();
         let mut state = self.state.lock();
         if let Some(cause) = state.outage.as_ref().and_then(Outage::cause) {
             return Err(cause.clone());
@@ -98,30 +98,30 @@ impl Lane {
             state.queue.push_back(Batch::new(shared.clock.now(), shared.pending.clone()));
         }
         let batch = state.queue.back_mut().expect("there is an open batch");
-        batch.push((!repeats(batch)).then(|| self.protect(job())), caller);
+        batch.push((!repeats(batch)).then(|| self.deduplicate(job())), caller);
         let may_leave = batch.is_full() || state.has_room;
         let waker = state.waker.take_if(|_| may_leave);
         drop(state);
 
         if let Some(runtime) = start_on {
-            runtime.spawn(Driver { lane: self.clone(), retired: false }.run());
+            runtime.spawn(Driver { lane: self.clone(), finished: false }.run());
         }
         waker.into_iter().for_each(Waker::wake);
-        Ok(receipt)
+        Ok(receiver)
     }
 
     /// A cluster client sends a command again when its connection drops, though it may have run.
-    /// A second charge errs towards refusing, but a second refund would admit too many.
-    fn protect(&self, job: Job) -> Job {
+    /// A second charge errs towards rejecting, but a second refund would admit too many.
+    fn deduplicate(&self, job: Job) -> Job {
         let Shared { names, config, .. } = &*self.shared;
         match self.shard.filter(|_| job.action == Action::Refund) {
-            Some(shard) => job.only_once(names.marker(shard), config.deadline + STRAGGLERS),
+            Some(shard) => job.only_once(names.marker(shard), config.deadline + DUPLICATE_WINDOW),
             None => job,
         }
     }
 
-    /// Returns the batch with its reply, unless it has failed or had nothing left to ask.
-    async fn send(&self, mut batch: Batch) -> Option<(Batch, Vec<u8>, Trip)> {
+    /// Returns the batch with its reply, unless it has failed or all its callers have left.
+    async fn send(&self, mut batch: Batch) -> Option<(Batch, Vec<u8>, RoundTrip)> {
         let Shared { clock, config, .. } = &*self.shared;
         let (opened, sent) = (batch.opened, clock.now());
         let deadline = opened + nanos(config.deadline);
@@ -137,9 +137,9 @@ impl Lane {
         let outcome = self.guard.run(&jobs, clock.instant(deadline)).await;
         drop(jobs);
         match outcome {
-            Ok(reply) => Some((batch, reply, Trip { opened, sent, answered: clock.now() })),
+            Ok(reply) => Some((batch, reply, RoundTrip { opened, sent, answered: clock.now() })),
             Err(failure) => {
-                self.note(&failure);
+                self.record_failure(&failure);
                 batch.fail(&failure);
                 None
             }
@@ -151,7 +151,7 @@ impl Lane {
     }
 
     /// Begins an outage if `failure` has opened the breaker.
-    fn note(&self, failure: &Failure) {
+    fn record_failure(&self, failure: &Failure) {
         if !self.is_down()
             && let Some(outage) = self.guard.outage(failure)
         {
@@ -163,7 +163,7 @@ impl Lane {
 /// The task that drains a lane. There is at most one.
 struct Driver {
     lane: Arc<Lane>,
-    retired: bool,
+    finished: bool,
 }
 
 impl Driver {
@@ -175,7 +175,7 @@ impl Driver {
                 while let Some(batch) = self.next_batch(in_flight.len(), answered.is_empty(), cx) {
                     in_flight.push(lane.send(batch));
                 }
-                if self.retired {
+                if self.finished {
                     return Poll::Ready(());
                 }
                 if let Poll::Ready(Some(outcome)) = in_flight.poll_next_unpin(cx) {
@@ -199,11 +199,11 @@ impl Driver {
         .await;
     }
 
-    /// The next batch if it may leave now. Otherwise arranges to be woken, or retires.
+    /// The next batch if it may leave now. Otherwise arranges to be woken, or finishes.
     fn next_batch(
         &mut self,
         in_flight: usize,
-        may_retire: bool,
+        may_finish: bool,
         cx: &Context<'_>,
     ) -> Option<Batch> {
         let mut state = self.lane.state.lock();
@@ -213,17 +213,17 @@ impl Driver {
         if state.queue.front().is_some_and(may_leave) {
             return state.queue.pop_front();
         }
-        self.retired = may_retire && in_flight == 0;
-        state.driving = !self.retired;
+        self.finished = may_finish && in_flight == 0;
+        state.driving = !self.finished;
         state.waker = state.driving.then(|| cx.waker().clone());
         None
     }
 }
 
 impl Drop for Driver {
-    /// The runtime is shutting down. Callers on others hear of it, and the next call starts anew.
+    /// The runtime is shutting down. Queued calls fail, and the next call starts a new driver.
     fn drop(&mut self) {
-        if !self.retired {
+        if !self.finished {
             let mut state = self.lane.state.lock();
             state.driving = false;
             let abandoned = std::mem::take(&mut state.queue);

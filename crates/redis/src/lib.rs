@@ -27,7 +27,7 @@ mod job;
 mod lane;
 mod link;
 mod names;
-mod refusals;
+mod rejections;
 mod script;
 mod servers;
 mod store;

@@ -19,11 +19,11 @@ use crate::job::Jobs;
 use crate::servers::{Connection, Servers};
 
 /// The least time from the end of one attempt to connect to the start of the next.
-const PACE: Duration = Duration::from_millis(100);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
 type Outcome = Result<Arc<dyn Connection>, Failure>;
 
-/// Ends with the time at which it did.
+/// Yields the outcome, and when the attempt ended.
 type Attempt = Shared<BoxFuture<'static, (Outcome, Instant)>>;
 
 pub(crate) struct Link {
@@ -48,7 +48,7 @@ impl Link {
             Err(error) => error,
         };
         // Servers and proxies close idle connections, which is no outage. Should the script have
-        // run after all, a second charge errs towards refusing; a second refund would not.
+        // run after all, a second charge errs towards rejecting; a second refund would not.
         let refunds = jobs.iter().any(|(job, _)| job.action == Action::Refund);
         if !error.is_connection_dropped() || refunds || self.servers.is_cluster() {
             return Err(error.into());
@@ -59,7 +59,7 @@ impl Link {
     async fn run_once(&self, jobs: &Jobs<'_>) -> Result<Result<Vec<u8>, RedisError>, Failure> {
         let connection = self.connect().await?;
         let outcome = connection.run(jobs).await;
-        // A cluster's connection still serves the other nodes, and mends itself.
+        // A cluster's connection still serves the other nodes, and reconnects by itself.
         if outcome.is_err() && !self.servers.is_cluster() {
             self.state.lock().current.take_if(|current| Arc::ptr_eq(current, &connection));
         }
@@ -79,7 +79,9 @@ impl Link {
     pub(crate) async fn reconnect(&self) -> Outcome {
         let attempt = {
             let latest = &mut self.state.lock().latest;
-            latest.take_if(|attempt| attempt.peek().is_some_and(|(_, end)| end.elapsed() >= PACE));
+            latest.take_if(|attempt| {
+                attempt.peek().is_some_and(|(_, end)| end.elapsed() >= RECONNECT_INTERVAL)
+            });
             latest.get_or_insert_with(|| self.attempt()).clone()
         };
         let connection = attempt.await.0?;

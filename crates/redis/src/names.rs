@@ -10,7 +10,7 @@ use tower_weir_core::KeyId;
 use tower_weir_limiter::algorithm::Shape;
 use tower_weir_limiter::store::Charge;
 
-/// Keys are dealt into this many hash tags. Few enough that calls can share a script call, and
+/// Keys are spread over this many hash tags. Few enough that calls can share a script call, and
 /// that each can have a breaker; enough to spread over any likely cluster.
 pub(crate) const SHARDS: usize = 64;
 
@@ -53,24 +53,24 @@ impl Names {
             Shape::Window => "w",
             Shape::Metronome => "m",
         };
-        self.spell(shard(charge.key), &[name, charge.limit, charge.tier, shape], charge.key)
+        self.format(shard(charge.key), &[name, charge.limit, charge.tier, shape], charge.key)
     }
 
     pub(crate) fn pause(&self, name: &str, key: KeyId) -> Vec<u8> {
-        self.spell(shard(key), &[name, "pause"], key)
+        self.format(shard(key), &[name, "pause"], key)
     }
 
     pub(crate) fn probe(&self, shard: usize) -> Vec<u8> {
-        self.spell(shard, &["probe"], KeyId::GLOBAL)
+        self.format(shard, &["probe"], KeyId::GLOBAL)
     }
 
     /// A name that has never been used.
     pub(crate) fn marker(&self, shard: usize) -> Vec<u8> {
         let bits = u128::from(self.identity) << 64 | u128::from(self.markers.fetch_add(1, Relaxed));
-        self.spell(shard, &["refund"], KeyId::from_bits(bits))
+        self.format(shard, &["refund"], KeyId::from_bits(bits))
     }
 
-    fn spell(&self, shard: usize, fields: &[&str], key: KeyId) -> Vec<u8> {
+    fn format(&self, shard: usize, fields: &[&str], key: KeyId) -> Vec<u8> {
         let hex = |byte: u8| [HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]];
         let length = fields.iter().map(|field| field.len() + 1).sum::<usize>();
         let mut entry = Vec::with_capacity(self.prefix.len() + length + 40);

@@ -36,9 +36,9 @@ impl<C: ConnectionLike + Clone + Send + Sync> Connection for C {
     }
 }
 
-/// What a builder has been given that is no plain setting.
+/// What a builder can be given that a configuration file cannot hold.
 #[derive(Clone, Default)]
-pub(crate) struct Supplies {
+pub(crate) struct Resources {
     /// The application's own connection, and whether it leads to a cluster.
     pub(crate) connection: Option<(Arc<dyn Connection>, bool)>,
     #[cfg(feature = "tls")]
@@ -46,12 +46,12 @@ pub(crate) struct Supplies {
 }
 
 pub(crate) struct Servers {
-    way: Way,
+    topology: Topology,
     #[cfg(feature = "tls")]
     uses_tls: bool,
 }
 
-enum Way {
+enum Topology {
     Single(Client),
     Cluster(ClusterClient),
     Sentinel(tokio::sync::Mutex<SentinelClient>),
@@ -59,38 +59,43 @@ enum Way {
 }
 
 impl Servers {
-    pub(crate) fn new(config: &RedisConfig, supplies: &Supplies) -> Result<Self, ConfigError> {
+    pub(crate) fn new(config: &RedisConfig, resources: &Resources) -> Result<Self, ConfigError> {
         let url = parse("url", config.url.as_slice())?;
         let nodes = parse("cluster", &config.cluster)?;
         let sentinels = parse("sentinels", &config.sentinels)?;
         let all = || url.iter().chain(&nodes).chain(&sentinels);
-        let (setting, way) = match (&supplies.connection, &url[..], &nodes[..], &sentinels[..]) {
+        let (setting, topology) = match (
+            &resources.connection,
+            &url[..],
+            &nodes[..],
+            &sentinels[..],
+        ) {
             (Some((connection, is_cluster)), [], [], []) => (
                 "url",
-                Ok(Way::Supplied { connection: connection.clone(), is_cluster: *is_cluster }),
+                Ok(Topology::Supplied { connection: connection.clone(), is_cluster: *is_cluster }),
             ),
-            (None, [url], [], []) => ("url", single(url, supplies)),
-            (None, [], [_, ..], []) => ("cluster", cluster(&nodes, config.deadline, supplies)),
-            (None, [url], [], [_, ..]) => ("sentinels", sentinel(url, &sentinels, supplies)),
+            (None, [url], [], []) => ("url", single(url, resources)),
+            (None, [], [_, ..], []) => ("cluster", cluster(&nodes, config.deadline, resources)),
+            (None, [url], [], [_, ..]) => ("sentinels", sentinel(url, &sentinels, resources)),
             _ => {
                 let allowed = "set for one server or with `sentinels`, and unset with `cluster` or \
                                a connection of your own";
                 return Err(ConfigError::new("url", config.url.as_deref().map(Redacted), allowed));
             }
         };
-        let way = way.map_err(|error| {
+        let topology = topology.map_err(|error| {
             let addresses: Vec<_> = all().map(|info| info.addr().to_string()).collect();
             ConfigError::new(setting, addresses, format!("usable by the Redis client ({error})"))
         })?;
         Ok(Self {
-            way,
+            topology,
             #[cfg(feature = "tls")]
             uses_tls: all().any(|info| tls_mode(info).is_some()),
         })
     }
 
     pub(crate) fn is_cluster(&self) -> bool {
-        matches!(self.way, Way::Cluster(_) | Way::Supplied { is_cluster: true, .. })
+        matches!(self.topology, Topology::Cluster(_) | Topology::Supplied { is_cluster: true, .. })
     }
 
     pub(crate) async fn connect(&self) -> Result<Arc<dyn Connection>, Failure> {
@@ -100,14 +105,14 @@ impl Servers {
         if self.uses_tls {
             _ = rustls::crypto::ring::default_provider().install_default();
         }
-        match tokio::time::timeout(CONNECT_TIMEOUT, self.way.connect()).await {
+        match tokio::time::timeout(CONNECT_TIMEOUT, self.topology.connect()).await {
             Ok(outcome) => Ok(outcome?),
             Err(_) => Err(Failure::Deadline(CONNECT_TIMEOUT)),
         }
     }
 }
 
-impl Way {
+impl Topology {
     async fn connect(&self) -> RedisResult<Arc<dyn Connection>> {
         let config =
             AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
@@ -154,16 +159,20 @@ fn tls_mode(info: &ConnectionInfo) -> Option<TlsMode> {
 }
 
 #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-fn single(url: &ConnectionInfo, supplies: &Supplies) -> RedisResult<Way> {
+fn single(url: &ConnectionInfo, resources: &Resources) -> RedisResult<Topology> {
     #[cfg(feature = "tls")]
-    if let Some(certificates) = &supplies.certificates {
-        return Client::build_with_tls(url.clone(), certificates.clone()).map(Way::Single);
+    if let Some(certificates) = &resources.certificates {
+        return Client::build_with_tls(url.clone(), certificates.clone()).map(Topology::Single);
     }
-    Client::open(url.clone()).map(Way::Single)
+    Client::open(url.clone()).map(Topology::Single)
 }
 
 #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-fn cluster(nodes: &[ConnectionInfo], deadline: Duration, supplies: &Supplies) -> RedisResult<Way> {
+fn cluster(
+    nodes: &[ConnectionInfo],
+    deadline: Duration,
+    resources: &Resources,
+) -> RedisResult<Topology> {
     let builder = ClusterClient::builder(nodes.to_vec())
         .tcp_settings(tcp())
         .connection_timeout(NODE_CONNECT_TIMEOUT)
@@ -172,8 +181,8 @@ fn cluster(nodes: &[ConnectionInfo], deadline: Duration, supplies: &Supplies) ->
         .min_retry_wait(1)
         .max_retry_wait(20);
     #[cfg(feature = "tls")]
-    let builder = supplies.certificates.iter().cloned().fold(builder, |b, set| b.certs(set));
-    builder.build().map(Way::Cluster)
+    let builder = resources.certificates.iter().cloned().fold(builder, |b, set| b.certs(set));
+    builder.build().map(Topology::Cluster)
 }
 
 /// `url` has the service's name for a host. The sentinels share the first one's credentials.
@@ -181,8 +190,8 @@ fn cluster(nodes: &[ConnectionInfo], deadline: Duration, supplies: &Supplies) ->
 fn sentinel(
     url: &ConnectionInfo,
     sentinels: &[ConnectionInfo],
-    supplies: &Supplies,
-) -> RedisResult<Way> {
+    resources: &Resources,
+) -> RedisResult<Topology> {
     type Builder = SentinelClientBuilder;
     fn set<T>(builder: Builder, value: Option<T>, setter: fn(Builder, T) -> Builder) -> Builder {
         value.into_iter().fold(builder, setter)
@@ -206,10 +215,10 @@ fn sentinel(
     builder = set(builder, sentinel.password(), Builder::set_client_to_sentinel_password);
     #[cfg(feature = "tls")]
     {
-        let for_tls = |info| tls_mode(info).and(supplies.certificates.clone());
+        let for_tls = |info| tls_mode(info).and(resources.certificates.clone());
         builder = set(builder, for_tls(url), Builder::set_client_to_redis_certificates);
         builder =
             set(builder, for_tls(&sentinels[0]), Builder::set_client_to_sentinel_certificates);
     }
-    Ok(Way::Sentinel(builder.build()?.into()))
+    Ok(Topology::Sentinel(builder.build()?.into()))
 }

@@ -16,10 +16,10 @@ use crate::batch::Delivery;
 use crate::failure::Failure;
 use crate::guard::Guard;
 use crate::job::Job;
-use crate::lane::{Lane, Receipt, Shared};
+use crate::lane::{Lane, ReplyReceiver, Shared};
 use crate::link::Link;
 use crate::names::{self, EntryId, Names, SHARDS};
-use crate::refusals::Refusals;
+use crate::rejections::RejectionCache;
 use crate::servers::Servers;
 
 /// Keeps limiters' state on Redis or Valkey. Pass it to a limiter builder's `shared`.
@@ -38,7 +38,7 @@ impl RedisStore {
         let (clock, deadline) = (Clock::start(), config.deadline);
         let shared = Arc::new(Shared {
             names: Names::new(config.prefix.clone()),
-            refusals: Refusals::new(clock, config.remember_refusals, deadline),
+            rejections: RejectionCache::new(clock, config.remember_refusals, deadline),
             pending: Arc::default(),
             clock,
             config,
@@ -71,7 +71,7 @@ impl RedisStore {
         lane: usize,
         request: &Request<'_>,
         ids: &[EntryId],
-    ) -> Result<Receipt, Failure> {
+    ) -> Result<ReplyReceiver, Failure> {
         let job = || Job::new(&self.shared.names, request, ids);
         self.lanes[lane].enqueue(|batch| batch.ends_with(request, ids), job)
     }
@@ -79,13 +79,13 @@ impl RedisStore {
     /// Runs a request whose entries lie in several of a cluster's slots, one job in each.
     fn scatter(&self, request: &Request<'_>, ids: &[EntryId]) -> Pending {
         let mut lanes: Vec<_> = keys(request).map(|key| self.lane_of(key)).collect();
-        let homes = lanes[..ids.len()].to_vec();
+        let charge_lanes = lanes[..ids.len()].to_vec();
         lanes.sort_unstable();
         lanes.dedup();
-        let receipts = lanes.iter().map(|&lane| {
-            let all = request.charges.iter().zip(ids).zip(&homes);
+        let receivers = lanes.iter().map(|&lane| {
+            let all = request.charges.iter().zip(ids).zip(&charge_lanes);
             let (charges, ids): (Vec<_>, Vec<EntryId>) = all
-                .filter(|(_, home)| **home == lane)
+                .filter(|(_, own)| **own == lane)
                 .map(|((charge, id), _)| (*charge, *id))
                 .unzip();
             let mut part = *request;
@@ -93,15 +93,15 @@ impl RedisStore {
             part.pause_key = request.pause_key.filter(|&key| self.lane_of(key) == lane);
             receive(self.enqueue(lane, &part, &ids))
         });
-        let receipts = join_all(receipts);
+        let receivers = join_all(receivers);
         let taking = matches!(request.action, Action::Take { .. });
-        let places = homes.iter().zip(request.charges);
+        let places = charge_lanes.iter().zip(request.charges);
         let places: Vec<_> = places
-            .map(|(home, charge)| (lanes.partition_point(|lane| lane < home), charge.cost))
+            .map(|(own, charge)| (lanes.partition_point(|lane| lane < own), charge.cost))
             .collect();
         let policy = self.shared.config.when_down;
         Box::pin(async move {
-            let deliveries = receipts.await.into_iter().collect::<Result<Vec<_>, _>>();
+            let deliveries = receivers.await.into_iter().collect::<Result<Vec<_>, _>>();
             let deliveries = deliveries.map_err(|failure| StoreError::new(failure, policy))?;
             Ok(gather(deliveries, &places, taking))
         })
@@ -110,7 +110,7 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn run(&self, mut request: Request<'_>) -> Pending {
-        let Shared { names, refusals, config, .. } = &*self.shared;
+        let Shared { names, rejections, config, .. } = &*self.shared;
         match request.action {
             Action::Pause(_) => request.charges = &[],
             Action::Force | Action::Refund => request.pause_key = None,
@@ -119,7 +119,7 @@ impl Store for RedisStore {
         let ids: SmallVec<[EntryId; 4]> =
             request.charges.iter().map(|charge| names.id(request.name, charge)).collect();
         if let Action::Refund | Action::Reset = request.action {
-            ids.iter().for_each(|&id| refusals.forget(id));
+            ids.iter().for_each(|&id| rejections.forget(id));
         }
 
         let mut lanes = keys(&request).map(|key| self.lane_of(key));
@@ -129,15 +129,15 @@ impl Store for RedisStore {
         if lanes.any(|other| other != lane) {
             return self.scatter(&request, &ids);
         }
-        let (receipt, policy) = (self.enqueue(lane, &request, &ids), config.when_down);
+        let (receiver, policy) = (self.enqueue(lane, &request, &ids), config.when_down);
         Box::pin(async move {
-            let outcome = receive(receipt).await;
+            let outcome = receive(receiver).await;
             outcome.map(Delivery::accept).map_err(|failure| StoreError::new(failure, policy))
         })
     }
 
     fn recall(&self, name: &str, charge: &Charge<'_>, now: Instant) -> Option<Reading> {
-        self.shared.refusals.recall(charge, || self.shared.names.id(name, charge), now)
+        self.shared.rejections.recall(charge, || self.shared.names.id(name, charge), now)
     }
 
     fn is_impaired(&self) -> bool {
@@ -155,26 +155,26 @@ fn keys(request: &Request<'_>) -> impl Iterator<Item = KeyId> {
     request.charges.iter().map(|charge| charge.key).chain(request.pause_key)
 }
 
-async fn receive(receipt: Result<Receipt, Failure>) -> Result<Delivery, Failure> {
-    receipt?.await.unwrap_or(Err(Failure::NoRuntime))
+async fn receive(receiver: Result<ReplyReceiver, Failure>) -> Result<Delivery, Failure> {
+    receiver?.await.unwrap_or(Err(Failure::NoRuntime))
 }
 
 /// Joins the replies of several slots. Unless all of them charged, those that did are refunded.
 ///
 /// `places` has, for each charge in order, the index of its delivery and its cost.
 fn gather(deliveries: Vec<Delivery>, places: &[(usize, u32)], taking: bool) -> Reply {
-    let refused = taking && !deliveries.iter().all(Delivery::is_charged);
+    let rejected = taking && !deliveries.iter().all(Delivery::is_charged);
     let paused = deliveries.iter().map(|delivery| delivery.reply.paused).max().unwrap_or_default();
     let mut sources: Vec<_> = deliveries.iter().map(|d| d.reply.readings.iter().copied()).collect();
     let readings = places.iter().filter_map(|&(index, cost)| {
         let mut reading = sources[index].next()?;
-        if refused && deliveries[index].is_charged() {
+        if rejected && deliveries[index].is_charged() {
             reading.quota.remaining = reading.quota.remaining.saturating_add(cost);
         }
         Some(reading)
     });
     let reply = Reply { readings: readings.collect(), paused };
-    if !refused {
+    if !rejected {
         deliveries.into_iter().for_each(|delivery| _ = delivery.accept());
     }
     reply

@@ -15,7 +15,7 @@ use tower_weir_rate_limit::{Metronome, Window};
 pub(crate) const MICRO: Nanos = 1_000;
 
 /// The highest number that an entry holds. A double is exact up to here.
-pub(crate) const LAST: u64 = 9_000_000_000_000_000;
+pub(crate) const MAX_FIELD: u64 = 9_000_000_000_000_000;
 
 const VERSION: u8 = 1;
 const HEADER: usize = 13;
@@ -73,11 +73,11 @@ pub(crate) fn length(bytes: &[u8]) -> usize {
 /// One field, if it is a whole number in range.
 pub(crate) fn number(bytes: &[u8; 8]) -> Option<u64> {
     let double = f64::from_le_bytes(*bytes);
-    Some(double as u64).filter(|&whole| whole <= LAST && whole as f64 == double)
+    Some(double as u64).filter(|&whole| whole <= MAX_FIELD && whole as f64 == double)
 }
 
 impl Usage {
-    /// Opens a value that the script has already restated under `rule`, unless it is unsound.
+    /// Opens a value that the script has already rescaled under `rule`, unless it is invalid.
     pub(crate) fn open(rule: Rule, value: &[u8], clock: Nanos) -> Option<Self> {
         let mut fields = SmallVec::<[u64; 40]>::new();
         if value == ABSENT {
@@ -135,9 +135,9 @@ impl Usage {
     }
 
     /// Repeats a charge that the script made.
-    pub(crate) fn charge(&mut self, cost: u32, from_line: bool) -> Stamp {
+    pub(crate) fn charge(&mut self, cost: u32, queued: bool) -> Stamp {
         let now = self.now(0);
-        with!(&mut self.state, |algorithm, state| algorithm.charge(state, now, cost, from_line))
+        with!(&mut self.state, |algorithm, state| algorithm.charge(state, now, cost, queued))
     }
 
     fn now(&self, elapsed: Nanos) -> Nanos {

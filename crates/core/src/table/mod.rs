@@ -8,26 +8,27 @@ use std::hash::{BuildHasher, RandomState};
 use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
 
-use self::shard::{Room, Shard};
+use self::shard::{Occupancy, Shard};
 use crate::sync::{Mutex, Padded};
 use crate::time::Nanos;
 use crate::{ConfigError, KeyId};
 
 /// The most that `max_keys` may be. Shards are laid out up front, at 4 MB for this many keys.
-const MOST_KEYS: usize = 100_000_000;
+const MAX_KEYS: usize = 100_000_000;
 
-/// Says what a table holds for each key, and how much it would hurt to forget it.
+/// Says what a table holds for each key, and which keys to evict first.
 ///
 /// Each shard has its own copy, so settings and entries change together under one lock.
-pub trait Ledger: Clone {
+pub trait EvictionPolicy: Clone {
     /// The state of one key.
-    type Entry;
+    type State;
 
     /// The state of a key that the table does not know.
-    fn fresh(&self) -> Self::Entry;
+    fn fresh(&self) -> Self::State;
 
-    /// How much the key has used, in any unit. Zero means that it is as good as fresh.
-    fn weight(&self, entry: &Self::Entry, now: Nanos) -> u64;
+    /// How much the key has used, in any unit. The lightest keys are evicted first, and a key
+    /// of weight zero may be dropped at any time.
+    fn weight(&self, entry: &Self::State, now: Nanos) -> u64;
 }
 
 /// How many keys a table holds, and what it does with one more.
@@ -35,85 +36,85 @@ pub trait Ledger: Clone {
 pub struct Bound {
     /// The most keys to hold.
     pub max_keys: usize,
-    /// Turn newcomers away when full, instead of dropping keys that have used no more.
-    pub refuse_newcomers: bool,
+    /// When full, reject new keys instead of evicting keys that weigh no more than they do.
+    pub reject_new_keys: bool,
 }
 
 /// Checks a layer's `max_keys`.
 pub fn check_max_keys(max_keys: usize) -> Result<(), ConfigError> {
-    let holds = (1..=MOST_KEYS).contains(&max_keys);
+    let holds = (1..=MAX_KEYS).contains(&max_keys);
     ConfigError::ensure(holds, "max_keys", max_keys, "between 1 and 100,000,000")
 }
 
 /// A concurrent map that grows with use and cleans itself as keys arrive.
 ///
 /// It is split into shards of a few thousand keys, so that no call pays for more than one of them
-/// growing or being swept. Keys are kept as 64-bit fingerprints under a random seed: a newcomer
+/// growing or being swept. Keys are kept as 64-bit fingerprints under a random seed: a new key
 /// shares an entry with one of a million others once in 10¹³ times, and cannot aim for it.
-pub struct KeyTable<L: Ledger> {
+pub struct KeyTable<P: EvictionPolicy> {
     hasher: SeedableRandomState,
-    shards: Box<[Padded<Mutex<Shard<L>>>]>,
-    room: Padded<Room>,
+    shards: Box<[Padded<Mutex<Shard<P>>>]>,
+    occupancy: Padded<Occupancy>,
 }
 
-impl<L: Ledger> KeyTable<L> {
+impl<P: EvictionPolicy> KeyTable<P> {
     /// An empty table. [`check_max_keys`] must accept `bound`.
-    pub fn new(ledger: L, bound: Bound) -> Self {
+    pub fn new(policy: P, bound: Bound) -> Self {
         // std draws its keys from the operating system; foldhash alone would not.
         let seed = RandomState::new().hash_one(0);
-        let shards = bound.max_keys.div_ceil(shard::USUAL_KEYS);
+        let shards = bound.max_keys.div_ceil(shard::MEAN_KEYS);
         Self {
             hasher: SeedableRandomState::with_seed(seed, SharedSeed::global_random()),
-            shards: (0..shards).map(|_| Padded(Mutex::new(Shard::new(ledger.clone())))).collect(),
-            room: Padded(Room::new(bound)),
+            shards: (0..shards).map(|_| Padded(Mutex::new(Shard::new(policy.clone())))).collect(),
+            occupancy: Padded(Occupancy::new(bound)),
         }
     }
 
     /// Runs `visit` on the key's entry under its lock, and keeps a new entry if it gained weight.
     ///
     /// `visit` also gets the time, which never steps back however callers race to the lock.
-    /// Returns `None` only for a newcomer that the [`Bound`] refuses.
+    /// Returns `None` only for a new key that the [`Bound`] rejects.
     #[inline(always)]
     pub fn update<T>(
         &self,
         key: KeyId,
         now: Nanos,
-        visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
+        visit: impl FnOnce(&P, &mut P::State, Nanos) -> T,
     ) -> Option<T> {
         let fingerprint = self.hasher.hash_one(key);
         // hashbrown uses the lowest bits and the top seven; the shard comes from those between.
         let middle = u64::from((fingerprint >> 24) as u32);
         let index = (middle * self.shards.len() as u64) >> 32;
-        self.shards[index as usize].0.lock().update(fingerprint, now, &self.room.0, visit)
+        self.shards[index as usize].0.lock().update(fingerprint, now, &self.occupancy.0, visit)
     }
 
-    /// Visits every entry, one shard at a time, after which each shard's ledger is `next`'s result.
+    /// Visits every entry, one shard at a time, after which each shard's policy is `next`'s result.
     pub fn revise(
         &self,
         now: Nanos,
-        next: impl Fn(&L) -> L,
-        mut visit: impl FnMut(&L, &L, &mut L::Entry, Nanos),
+        next: impl Fn(&P) -> P,
+        mut visit: impl FnMut(&P, &P, &mut P::State, Nanos),
     ) {
         for shard in &self.shards {
             shard.0.lock().revise(now, &next, &mut visit);
         }
     }
 
-    /// Drops every key that is as good as fresh. Arrivals do this too; it only makes `len` exact.
+    /// Drops every key of weight zero. Inserts do this too; calling it only makes `len` exact.
     pub fn sweep(&self, now: Nanos) {
         for shard in &self.shards {
-            shard.0.lock().sweep(now, &self.room.0, None);
+            shard.0.lock().sweep(now, &self.occupancy.0, None);
         }
     }
 
     /// The keys held, some of which may have refilled since their shard was last swept.
     #[expect(clippy::len_without_is_empty, reason = "a statistic, not a collection's length")]
     pub fn len(&self) -> usize {
-        self.room.0.taken()
+        self.occupancy.0.len()
     }
 }
 
-impl<L: Ledger> fmt::Debug for KeyTable<L> {
+impl<P: EvictionPolicy> fmt::Debug for KeyTable<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyTable").field("len", &self.len()).finish_non_exhaustive()
     }

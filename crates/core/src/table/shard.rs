@@ -1,50 +1,50 @@
-//! One lock's worth of the table, and the choice of whom to forget.
+//! One lock's worth of the table, and the choice of which keys to evict.
 
 use hashbrown::HashTable;
 
-use super::{Bound, Ledger};
+use super::{Bound, EvictionPolicy};
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::time::{Nanos, SECOND};
 
 /// What hashbrown fits in 4,096 buckets. One more key would double the shard's memory.
-const MOST_KEYS: usize = 3_584;
+const MAX_KEYS: usize = 3_584;
 
-/// A full table's mean, five standard deviations below [`MOST_KEYS`].
-pub(super) const USUAL_KEYS: usize = 3_300;
+/// A full table's mean, five standard deviations below [`MAX_KEYS`].
+pub(super) const MEAN_KEYS: usize = 3_300;
 
-/// A sweep frees one part in this many, so its cost per newcomer is constant.
+/// A sweep frees one part in this many, so its cost per new key is constant.
 const BATCH: usize = 16;
 
-/// Seats for newcomers that found the shard full of keys which have used more than they have.
-const PORCH: usize = 16;
+/// Extra slots for new keys that find the shard full of heavier ones.
+const OVERFLOW: usize = 16;
 
 /// How often a shard that is receiving new keys drops its refilled ones. Any sooner, and
 /// regular clients would be dropped and inserted again between their calls.
 const SWEEP_EVERY: Nanos = 10 * SECOND;
 
 /// The count of keys over all shards.
-pub(super) struct Room {
+pub(super) struct Occupancy {
     bound: Bound,
-    taken: AtomicUsize,
+    len: AtomicUsize,
 }
 
-impl Room {
+impl Occupancy {
     pub(super) fn new(bound: Bound) -> Self {
-        Self { bound, taken: AtomicUsize::new(0) }
+        Self { bound, len: AtomicUsize::new(0) }
     }
 
-    pub(super) fn taken(&self) -> usize {
-        self.taken.load(Relaxed)
+    pub(super) fn len(&self) -> usize {
+        self.len.load(Relaxed)
     }
 
-    fn take(&self) -> bool {
-        let one_more = |taken| (taken < self.bound.max_keys).then_some(taken + 1);
-        self.taken.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+    fn try_add(&self) -> bool {
+        let one_more = |len| (len < self.bound.max_keys).then_some(len + 1);
+        self.len.fetch_update(Relaxed, Relaxed, one_more).is_ok()
     }
 }
 
 /// The fingerprint is in bytes, so that it forces no padding on the entry.
-type Slot<L> = ([u8; 8], <L as Ledger>::Entry);
+type Slot<P> = ([u8; 8], <P as EvictionPolicy>::State);
 
 fn hash<T>(slot: &([u8; 8], T)) -> u64 {
     u64::from_ne_bytes(slot.0)
@@ -52,21 +52,21 @@ fn hash<T>(slot: &([u8; 8], T)) -> u64 {
 
 /// Laid out in this order so that a hit touches as few cache lines as it can.
 #[repr(C)]
-pub(super) struct Shard<L: Ledger> {
+pub(super) struct Shard<P: EvictionPolicy> {
     latest: Nanos,
-    entries: HashTable<Slot<L>>,
-    ledger: L,
-    /// Without it, a newcomer who may displace nobody would be forgotten at once, so unlimited.
-    porch: Vec<Slot<L>>,
+    entries: HashTable<Slot<P>>,
+    policy: P,
+    /// Without it, a new key that may evict nobody would be dropped at once, and so be unlimited.
+    overflow: Vec<Slot<P>>,
     swept_at: Nanos,
-    /// Newcomers to go before sweeping again, after a sweep that freed too little to pay its way.
-    hold_off: usize,
+    /// How many new keys must arrive before the next sweep, after one that freed little.
+    skip_sweeps: usize,
 }
 
-impl<L: Ledger> Shard<L> {
-    pub(super) fn new(ledger: L) -> Self {
-        let (entries, porch) = (HashTable::new(), Vec::new());
-        Self { latest: 0, entries, ledger, porch, swept_at: 0, hold_off: 0 }
+impl<P: EvictionPolicy> Shard<P> {
+    pub(super) fn new(policy: P) -> Self {
+        let (entries, overflow) = (HashTable::new(), Vec::new());
+        Self { latest: 0, entries, policy, overflow, swept_at: 0, skip_sweeps: 0 }
     }
 
     #[inline(always)]
@@ -74,41 +74,41 @@ impl<L: Ledger> Shard<L> {
         &mut self,
         fingerprint: u64,
         now: Nanos,
-        room: &Room,
-        visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
+        occupancy: &Occupancy,
+        visit: impl FnOnce(&P, &mut P::State, Nanos) -> T,
     ) -> Option<T> {
         let now = self.advance(now);
         match self.entries.find_mut(fingerprint, |slot| hash(slot) == fingerprint) {
-            Some(slot) => Some(visit(&self.ledger, &mut slot.1, now)),
-            None => self.update_newcomer(fingerprint, now, room, visit),
+            Some(slot) => Some(visit(&self.policy, &mut slot.1, now)),
+            None => self.update_new(fingerprint, now, occupancy, visit),
         }
     }
 
     #[inline(never)]
-    fn update_newcomer<T>(
+    fn update_new<T>(
         &mut self,
         fingerprint: u64,
         now: Nanos,
-        room: &Room,
-        visit: impl FnOnce(&L, &mut L::Entry, Nanos) -> T,
+        occupancy: &Occupancy,
+        visit: impl FnOnce(&P, &mut P::State, Nanos) -> T,
     ) -> Option<T> {
-        if let Some(slot) = self.porch.iter_mut().find(|slot| hash(slot) == fingerprint) {
-            return Some(visit(&self.ledger, &mut slot.1, now));
+        if let Some(slot) = self.overflow.iter_mut().find(|slot| hash(slot) == fingerprint) {
+            return Some(visit(&self.policy, &mut slot.1, now));
         }
-        if room.bound.refuse_newcomers {
-            self.make_room(now, room, None);
-            if self.is_full(room) {
+        if occupancy.bound.reject_new_keys {
+            self.make_room(now, occupancy, None);
+            if self.is_full(occupancy) {
                 return None;
             }
         }
-        let mut entry = self.ledger.fresh();
-        let result = visit(&self.ledger, &mut entry, now);
-        let weight = self.ledger.weight(&entry, now);
+        let mut entry = self.policy.fresh();
+        let result = visit(&self.policy, &mut entry, now);
+        let weight = self.policy.weight(&entry, now);
         if weight > 0 {
-            if !room.bound.refuse_newcomers {
-                self.make_room(now, room, Some(weight));
+            if !occupancy.bound.reject_new_keys {
+                self.make_room(now, occupancy, Some(weight));
             }
-            self.seat((fingerprint.to_ne_bytes(), entry), now, room);
+            self.insert((fingerprint.to_ne_bytes(), entry), now, occupancy);
         }
         Some(result)
     }
@@ -116,15 +116,15 @@ impl<L: Ledger> Shard<L> {
     pub(super) fn revise(
         &mut self,
         now: Nanos,
-        next: &impl Fn(&L) -> L,
-        visit: &mut impl FnMut(&L, &L, &mut L::Entry, Nanos),
+        next: &impl Fn(&P) -> P,
+        visit: &mut impl FnMut(&P, &P, &mut P::State, Nanos),
     ) {
         let now = self.advance(now);
-        let next = next(&self.ledger);
-        for (_, entry) in self.entries.iter_mut().chain(&mut self.porch) {
-            visit(&self.ledger, &next, entry, now);
+        let next = next(&self.policy);
+        for (_, entry) in self.entries.iter_mut().chain(&mut self.overflow) {
+            visit(&self.policy, &next, entry, now);
         }
-        self.ledger = next;
+        self.policy = next;
     }
 
     #[inline]
@@ -133,31 +133,37 @@ impl<L: Ledger> Shard<L> {
         self.latest
     }
 
-    fn is_full(&self, room: &Room) -> bool {
-        self.entries.len() >= MOST_KEYS || room.taken() >= room.bound.max_keys
+    fn is_full(&self, occupancy: &Occupancy) -> bool {
+        self.entries.len() >= MAX_KEYS || occupancy.len() >= occupancy.bound.max_keys
     }
 
-    fn make_room(&mut self, now: Nanos, room: &Room, newcomer: Option<u64>) {
-        let full = self.is_full(room);
-        self.hold_off = self.hold_off.saturating_sub(1);
-        let rested = now - self.swept_at;
-        if rested >= SWEEP_EVERY || (full && (self.hold_off == 0 || rested >= SECOND)) {
+    fn make_room(&mut self, now: Nanos, occupancy: &Occupancy, newcomer: Option<u64>) {
+        let full = self.is_full(occupancy);
+        self.skip_sweeps = self.skip_sweeps.saturating_sub(1);
+        let since_sweep = now - self.swept_at;
+        if since_sweep >= SWEEP_EVERY || (full && (self.skip_sweeps == 0 || since_sweep >= SECOND))
+        {
             let batch = self.entries.len().div_ceil(BATCH);
-            let fruitless = self.sweep(now, room, newcomer.filter(|_| full)) * 2 < batch;
-            self.hold_off = if full && fruitless { batch } else { 0 };
+            let fruitless = self.sweep(now, occupancy, newcomer.filter(|_| full)) * 2 < batch;
+            self.skip_sweeps = if full && fruitless { batch } else { 0 };
         }
     }
 
     /// Drops refilled keys and, for a `newcomer`, a batch of the lightest that weigh no more.
     /// Returns how many went.
-    pub(super) fn sweep(&mut self, now: Nanos, room: &Room, newcomer: Option<u64>) -> usize {
+    pub(super) fn sweep(
+        &mut self,
+        now: Nanos,
+        occupancy: &Occupancy,
+        newcomer: Option<u64>,
+    ) -> usize {
         let now = self.advance(now);
         let (before, capacity) = (self.entries.len(), self.entries.capacity());
         let batch = before.div_ceil(BATCH);
 
         // Rebuilt, not pruned in place: hashbrown's tombstones would make it grow under churn.
         let mut kept = Vec::with_capacity(before);
-        let weighed = self.entries.drain().map(|slot| (self.ledger.weight(&slot.1, now), slot));
+        let weighed = self.entries.drain().map(|slot| (self.policy.weight(&slot.1, now), slot));
         kept.extend(weighed.filter(|(weight, _)| *weight > 0));
 
         let wanted = batch.saturating_sub(before - kept.len());
@@ -167,7 +173,7 @@ impl<L: Ledger> Shard<L> {
         }
 
         let freed = before - kept.len();
-        room.taken.fetch_sub(freed, Relaxed);
+        occupancy.len.fetch_sub(freed, Relaxed);
         self.swept_at = now;
 
         if kept.len() * 4 < capacity {
@@ -176,21 +182,21 @@ impl<L: Ledger> Shard<L> {
         for (_, slot) in kept {
             self.entries.insert_unique(hash(&slot), slot, hash);
         }
-        for slot in std::mem::take(&mut self.porch) {
-            if self.ledger.weight(&slot.1, now) > 0 {
-                self.seat(slot, now, room);
+        for slot in std::mem::take(&mut self.overflow) {
+            if self.policy.weight(&slot.1, now) > 0 {
+                self.insert(slot, now, occupancy);
             }
         }
         freed
     }
 
-    fn seat(&mut self, slot: Slot<L>, now: Nanos, room: &Room) {
-        if self.entries.len() < MOST_KEYS && room.take() {
+    fn insert(&mut self, slot: Slot<P>, now: Nanos, occupancy: &Occupancy) {
+        if self.entries.len() < MAX_KEYS && occupancy.try_add() {
             self.entries.insert_unique(hash(&slot), slot, hash);
-        } else if self.porch.len() < PORCH {
-            self.porch.push(slot);
+        } else if self.overflow.len() < OVERFLOW {
+            self.overflow.push(slot);
         } else if let Some(lightest) =
-            self.porch.iter_mut().min_by_key(|seated| self.ledger.weight(&seated.1, now))
+            self.overflow.iter_mut().min_by_key(|held| self.policy.weight(&held.1, now))
         {
             *lightest = slot;
         }
@@ -206,8 +212,8 @@ mod tests {
     #[derive(Clone)]
     struct Debts;
 
-    impl Ledger for Debts {
-        type Entry = Nanos;
+    impl EvictionPolicy for Debts {
+        type State = Nanos;
 
         fn fresh(&self) -> Nanos {
             0
@@ -219,26 +225,26 @@ mod tests {
     }
 
     /// Offered 4,000 keys, each lighter than the last: key `n` refills at `4,000 - n`.
-    fn overfilled() -> (Shard<Debts>, Room) {
+    fn overfilled() -> (Shard<Debts>, Occupancy) {
         let mut shard = Shard::new(Debts);
-        let room = Room::new(Bound { max_keys: 1_000_000, refuse_newcomers: false });
+        let occupancy = Occupancy::new(Bound { max_keys: 1_000_000, reject_new_keys: false });
         for n in 0..4_000 {
-            shard.update(n, 0, &room, |_, until, _| *until = 4_000 - n);
+            shard.update(n, 0, &occupancy, |_, until, _| *until = 4_000 - n);
         }
-        (shard, room)
+        (shard, occupancy)
     }
 
     #[test]
     fn a_shard_never_outgrows_its_buckets() {
         let (shard, _) = overfilled();
-        assert_eq!([shard.entries.len(), shard.entries.capacity()], [MOST_KEYS; 2]);
+        assert_eq!([shard.entries.len(), shard.entries.capacity()], [MAX_KEYS; 2]);
     }
 
     #[test]
     fn a_shard_shrinks_once_it_is_less_than_a_quarter_full() {
-        let (mut shard, room) = overfilled();
-        for (keys, capacity) in [(MOST_KEYS / 4, MOST_KEYS), (MOST_KEYS / 4 - 1, MOST_KEYS / 2)] {
-            shard.sweep(4_000 - keys as Nanos, &room, None);
+        let (mut shard, occupancy) = overfilled();
+        for (keys, capacity) in [(MAX_KEYS / 4, MAX_KEYS), (MAX_KEYS / 4 - 1, MAX_KEYS / 2)] {
+            shard.sweep(4_000 - keys as Nanos, &occupancy, None);
             assert_eq!((shard.entries.len(), shard.entries.capacity()), (keys, capacity));
         }
     }

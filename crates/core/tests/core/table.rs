@@ -2,15 +2,15 @@
 
 use tower_weir_core::KeyId;
 use tower_weir_core::registry::{Registry, Weighed};
-use tower_weir_core::table::{Bound, KeyTable, Ledger};
+use tower_weir_core::table::{Bound, EvictionPolicy, KeyTable};
 use tower_weir_core::time::{Clock, Nanos, SECOND};
 
 /// An entry is the time until which it matters. A call adds `cost` seconds.
 #[derive(Clone)]
 struct Debts;
 
-impl Ledger for Debts {
-    type Entry = Nanos;
+impl EvictionPolicy for Debts {
+    type State = Nanos;
 
     fn fresh(&self) -> Nanos {
         0
@@ -24,8 +24,8 @@ impl Ledger for Debts {
 struct Table(KeyTable<Debts>);
 
 impl Table {
-    fn new(max_keys: usize, refuse_newcomers: bool) -> Self {
-        Self(KeyTable::new(Debts, Bound { max_keys, refuse_newcomers }))
+    fn new(max_keys: usize, reject_new_keys: bool) -> Self {
+        Self(KeyTable::new(Debts, Bound { max_keys, reject_new_keys }))
     }
 
     /// The seconds that `key` owes afterwards.

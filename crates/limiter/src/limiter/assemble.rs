@@ -101,7 +101,7 @@ impl Blueprint {
     }
 
     pub(crate) fn bound(&self) -> Bound {
-        Bound { max_keys: self.config.max_keys, refuse_newcomers: self.config.refuse_new_keys }
+        Bound { max_keys: self.config.max_keys, reject_new_keys: self.config.refuse_new_keys }
     }
 
     #[cfg_attr(not(feature = "http"), expect(unused_variables))]

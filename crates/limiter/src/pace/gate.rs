@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tower_weir_core::KeyId;
 use tower_weir_core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use tower_weir_core::table::{Bound, KeyTable, Ledger};
+use tower_weir_core::table::{Bound, EvictionPolicy, KeyTable};
 use tower_weir_core::time::{Clock, Nanos, SECOND, nanos};
 
 use super::{Bounds, Departure, Feedback, Lesson, Pace};
@@ -29,8 +29,8 @@ pub(crate) struct Host {
     linger_until: Nanos,
 }
 
-impl Ledger for Bounds {
-    type Entry = Host;
+impl EvictionPolicy for Bounds {
+    type State = Host;
 
     fn fresh(&self) -> Host {
         Host::default()
@@ -48,7 +48,7 @@ fn bounds(rule: Rule, max_pause: Duration) -> Bounds {
 
 impl Gate {
     pub(crate) fn new(rule: Rule, max_pause: Duration, max_keys: usize) -> Self {
-        let bound = Bound { max_keys, refuse_newcomers: false };
+        let bound = Bound { max_keys, reject_new_keys: false };
         Self { hosts: KeyTable::new(bounds(rule, max_pause), bound), alert: AtomicBool::new(false) }
     }
 

@@ -83,12 +83,12 @@ fn settings() -> impl Strategy<Value = (u32, Nanos, u32)> {
     ]
 }
 
-/// Runs the steps and checks the ceiling at each. `check_refusal` sees each call that has to wait.
+/// Runs the steps and checks the ceiling at each. `check_wait` sees each call that has to wait.
 fn run<A: Algorithm>(
     (count, period, unit): (u32, Nanos, u32),
     mut now: Nanos,
     steps: &[Step],
-    check_refusal: impl Fn(&Reference, u32, Nanos, bool) -> bool,
+    check_wait: impl Fn(&Reference, u32, Nanos, bool) -> bool,
 ) -> Result<(), TestCaseError> {
     let mut model = Reference { count, period, calls: Vec::new(), worst_lateness: 0 };
     let (mut algorithm, mut state) = (model.algorithm::<A>(), A::State::default());
@@ -122,10 +122,7 @@ fn run<A: Algorithm>(
         }
         let wait = algorithm.wait(&state, now, 0, cost);
         if wait > 0 {
-            prop_assert!(
-                check_refusal(&model, cost, now + wait - 1, undisturbed),
-                "waits too long"
-            );
+            prop_assert!(check_wait(&model, cost, now + wait - 1, undisturbed), "waits too long");
             prop_assert!(
                 algorithm.wait(&state, now + wait - 1, 0, cost) > 0,
                 "the wait is inexact"

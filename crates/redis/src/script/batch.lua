@@ -1,13 +1,13 @@
--- Runs the rest of the batch's jobs in order. `wire.rs` describes the arguments and the reply.
+-- Runs the batch's unanswered jobs in order. `wire.rs` describes the arguments and the reply.
 --
--- Each shape has the same functions over `t`, a table that holds one charge's terms and, once
+-- Each shape has the same functions over `t`, a table that holds one charge's params and, once
 -- `open` has read it, the entry. `charge` and `refund` leave it to `close` to encode the result.
 
-local shapes, forms = {}, {}
+local shapes, templates = {}, {}
 for index = 2, #ARGV do
   local text = ARGV[index]
   local action, pausable, hold, at = unpack_from('<BBd', text)
-  local form = { action = action, pausable = pausable == 1, hold = hold }
+  local template = { action = action, pausable = pausable == 1, hold = hold }
   while at <= #text do
     local kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c
     kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c, at =
@@ -15,13 +15,13 @@ for index = 2, #ARGV do
     local shape = shapes[kind] or (kind == BUCKET and bucket()) or (kind == WINDOW and window(1))
       or metronome()
     shapes[kind] = shape
-    form[#form + 1] = {
+    template[#template + 1] = {
       shape = shape, header = header, count = count, unit = 1000 * count, cost = cost,
       gap_us = gap_us, gap_part = gap_part, stamp_us = stamp_us, stamp_part = stamp_part,
       burst_us = a, burst_part = b, span = a, slice = b, per_us = c,
     }
   end
-  forms[index - 1] = form
+  templates[index - 1] = template
 end
 
 local function read(k)
@@ -35,7 +35,7 @@ local function pause(k, hold)
   local value, ends = read(k), clock
   if value and #value == 9 and byte(value) == 1 then
     local stored = unpack_from('<d', value, 2)
-    if stored > clock and stored <= LAST then ends = floor(stored) end
+    if stored > clock and stored <= MAX_FIELD then ends = floor(stored) end
   end
   if clock + hold > ends then write(k, pack('<Bd', 1, clock + hold), clock + hold) end
   return ends - clock
@@ -44,19 +44,19 @@ end
 local n, k = #reply, done
 for step = 2 * done + 1, #plan, 2 do
   local index, calls = byte(plan, step, step + 1)
-  local form = forms[index]
-  local action, parts, sound = form.action, #form, true
+  local template = templates[index]
+  local action, parts, valid = template.action, #template, true
 
   for i = 1, parts do
-    local t, value = form[i], nil
+    local t, value = template[i], nil
     if action == RESET then
       write(k + i)
     else
       value = read(k + i)
-      local readable, restated = t.shape.open(t, value)
+      local readable, rescaled = t.shape.open(t, value)
       if not readable then
-        sound, value = false, nil
-      elseif restated then
+        valid, value = false, nil
+      elseif rescaled then
         value = write(k + i, t.shape.close(t))
         if not value then t.shape.open(t) end
       end
@@ -65,18 +65,18 @@ for step = 2 * done + 1, #plan, 2 do
     reply[n] = value or ABSENT
   end
 
-  local taking = action == TAKE or action == TAKE_FROM_LINE
-  if not (sound and (taking or action == FORCE or action == REFUND)) then calls = 0 end
-  if form.pausable then
+  local taking = action == TAKE or action == TAKE_QUEUED
+  if not (valid and (taking or action == FORCE or action == REFUND)) then calls = 0 end
+  if template.pausable then
     if action == RESET then write(k + parts + 1) end
-    local left = pause(k + parts + 1, form.hold)
+    local left = pause(k + parts + 1, template.hold)
     if left > 0 then calls = 0 end
     n = n + 1
     reply[n] = pack('<d', left)
   end
 
   for i = 1, taking and parts or 0 do
-    local t = form[i]
+    local t = template[i]
     if calls > 0 and not t.shape.fits(t, calls, t.now) then
       local fitting = 0
       while t.shape.fits(t, fitting + 1, t.now) do fitting = fitting + 1 end
@@ -85,14 +85,14 @@ for step = 2 * done + 1, #plan, 2 do
   end
 
   for i = 1, calls > 0 and parts or 0 do
-    local t = form[i]
+    local t = template[i]
     local shape = t.shape
-    if action == REFUND then shape.refund(t) else shape.charge(t, calls, action == TAKE_FROM_LINE) end
+    if action == REFUND then shape.refund(t) else shape.charge(t, calls, action == TAKE_QUEUED) end
     write(k + i, shape.close(t))
   end
 
   n = n + 1
-  reply[n] = sound and char(calls) or UNREADABLE
-  k = k + parts + (form.pausable and 1 or 0)
+  reply[n] = valid and char(calls) or UNREADABLE
+  k = k + parts + (template.pausable and 1 or 0)
 end
 return table.concat(reply)

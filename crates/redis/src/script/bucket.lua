@@ -9,14 +9,14 @@ local function bucket()
     end
     if #value ~= 38 then return false end
     local header, fields, now, us, part = unpack_from('<c13Bddd', value)
-    local sound = now >= 0 and now <= LAST and us >= 0 and us <= LAST and part >= 0 and part < 2 ^ 42
-    if fields ~= 3 or not sound then return false end
+    local valid = now >= 0 and now <= MAX_FIELD and us >= 0 and us <= MAX_FIELD and part >= 0 and part < 2 ^ 42
+    if fields ~= 3 or not valid then return false end
     if now < clock then now = clock end
     if us < now then us, part = now, 0 end
     t.now, t.us, t.part = now, us, part
     if header == t.header then return true end
     if not rule_of(header) then return false end
-    t.us, t.part = restate(us - now, part, header, t)
+    t.us, t.part = rescale(us - now, part, header, t)
     return true, true
   end
 

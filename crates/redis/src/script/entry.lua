@@ -8,19 +8,24 @@ local call, pack, unpack_from, floor = redis.call, struct.pack, struct.unpack, m
 local byte, char = string.byte, string.char
 
 -- The year 2255. Forced charges can run up any debt, so moments stop here.
-local LAST = 9e15
+local MAX_FIELD = 9e15
 
 local time = call('TIME')
 local clock = time[1] * 1e6 + time[2]
 
+-- Carries whole microseconds out of a part, and saturates.
 local function normal(us, part, unit)
   local whole = floor(part / unit)
   us = us + whole
-  if us >= LAST then return LAST, 0 end
+  if us >= MAX_FIELD then return MAX_FIELD, 0 end
   return us, part - whole * unit
 end
 
-local keys = KEYS
+local TAKE, TAKE_QUEUED, FORCE, REFUND, RESET = 1, 2, 4, 5, 6
+local BUCKET, WINDOW, ABSENT, UNREADABLE = 1, 2, '\0', '\255'
+
+-- The reply so far, and how many of the plan's jobs it answers.
+local keys, plan, reply, done = KEYS, ARGV[1], { pack('<d', clock) }, 0
 local found, written, latest_ms, lifetime = call('MGET', unpack(keys)), {}
 
 -- Stores a value until `expires`, or deletes the entry if there is none.

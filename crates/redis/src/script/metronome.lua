@@ -15,17 +15,17 @@ local function metronome()
   end
 
   function shape.open(t, value)
-    local sound, header = ceiling.open(t, value)
+    local valid, header = ceiling.open(t, value)
     if header then
       local schedule = t.log
       if is_due_by(schedule, t.now) then
         set_due(t, t.now, 0)
       else
-        set_due(t, restate(schedule[DUE_US] - t.now, schedule[DUE_PART], header, t))
+        set_due(t, rescale(schedule[DUE_US] - t.now, schedule[DUE_PART], header, t))
       end
       schedule[UNEVEN_UNTIL] = t.now + t.span
     end
-    return sound, header
+    return valid, header
   end
 
   function shape.fits(t, _, now)

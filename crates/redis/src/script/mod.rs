@@ -13,8 +13,8 @@ use crate::wire;
 
 const SOURCE: &str = concat!(
     include_str!("entry.lua"),
-    include_str!("shortcut.lua"),
-    include_str!("rules.lua"),
+    include_str!("fast_path.lua"),
+    include_str!("rescale.lua"),
     include_str!("bucket.lua"),
     include_str!("window.lua"),
     include_str!("metronome.lua"),

@@ -29,7 +29,7 @@ local function window(lead)
     local log = { unpack_from('<' .. ('d'):rep(fields), value, 15) }
     log[fields + 1] = nil
     for i = 1, fields do
-      if not (log[i] >= 0 and log[i] <= LAST) then return false end
+      if not (log[i] >= 0 and log[i] <= MAX_FIELD) then return false end
     end
     t.now, t.log = math.max(clock, log[1]), log
 

@@ -5,7 +5,7 @@ use crate::job::Job;
 use crate::names::Names;
 use crate::wire::write_arguments;
 
-impl Rig {
+impl Fixture {
     fn takes(&self, keys: std::ops::Range<u32>) -> Vec<Pending> {
         keys.map(|key| self.run(TAKE, &[charge(key)])).collect()
     }
@@ -13,31 +13,31 @@ impl Rig {
 
 #[tokio::test(start_paused = true)]
 async fn two_batches_leave_at_once_and_a_third_only_when_it_is_full() {
-    let (rig, mut calls) = (Rig::new(false), Vec::new());
+    let (fixture, mut calls) = (Fixture::new(false), Vec::new());
     for keys in [0..1, 1..2, 2..129, 129..130, 130..133] {
-        calls.extend(rig.takes(keys));
+        calls.extend(fixture.takes(keys));
         sleep(ms(1)).await;
     }
     try_join_all(calls).await.unwrap();
-    assert_eq!(rig.batches(), [(0, 1), (1, 1), (3, 128), (11, 3)]);
+    assert_eq!(fixture.batches(), [(0, 1), (1, 1), (3, 128), (11, 3)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn sixteen_full_batches_may_be_on_their_way() {
-    let rig = Rig::new(false);
-    try_join_all(rig.takes(0..17 * 128)).await.unwrap();
-    assert_eq!(rig.batches(), [vec![(0, 128); 16], vec![(10, 128)]].concat());
+    let fixture = Fixture::new(false);
+    try_join_all(fixture.takes(0..17 * 128)).await.unwrap();
+    assert_eq!(fixture.batches(), [vec![(0, 128); 16], vec![(10, 128)]].concat());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_is_full_at_128_entries_or_calls() {
-    let rig = Rig::new(false);
-    let pairs = (0..65).map(|key| rig.run(TAKE, &[charge(key), charge(key + 100)]));
+    let fixture = Fixture::new(false);
+    let pairs = (0..65).map(|key| fixture.run(TAKE, &[charge(key), charge(key + 100)]));
     try_join_all(pairs).await.unwrap();
-    assert_eq!(rig.batches(), [(0, 64), (0, 1)]);
+    assert_eq!(fixture.batches(), [(0, 64), (0, 1)]);
 
-    try_join_all((0..130).map(|_| rig.run(TAKE, &[charge(7)]))).await.unwrap();
-    assert_eq!(Vec::from_iter(rig.jobs().iter().map(|job| job.calls)), [128, 2]);
+    try_join_all((0..130).map(|_| fixture.run(TAKE, &[charge(7)]))).await.unwrap();
+    assert_eq!(Vec::from_iter(fixture.jobs().iter().map(|job| job.calls)), [128, 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,47 +55,47 @@ async fn only_takes_that_are_alike_in_everything_share_a_job() {
         ((TAKE, beat, None), (TAKE, beat, None), 2),
         ((Action::Force, usual, None), (Action::Force, usual, None), 2),
     ] {
-        let rig = Rig::new(false);
+        let fixture = Fixture::new(false);
         let calls = [first, second].map(|(action, charge, pause_key)| {
             let charges = [charge];
             let mut request = Request::new("api", action, &charges);
             request.pause_key = pause_key;
-            rig.store.run(request)
+            fixture.store.run(request)
         });
         try_join_all(calls).await.unwrap();
-        assert_eq!(rig.jobs().len(), jobs, "{first:?} {second:?}");
+        assert_eq!(fixture.jobs().len(), jobs, "{first:?} {second:?}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_take_whose_caller_has_left_is_not_sent_or_else_is_refunded() {
-    let rig = Rig::new(false);
-    drop([TAKE, Action::Force].map(|action| rig.run(action, &[charge(1)])));
+    let fixture = Fixture::new(false);
+    drop([TAKE, Action::Force].map(|action| fixture.run(action, &[charge(1)])));
     sleep(ms(50)).await;
-    assert_eq!(rig.actions(), [Action::Force]);
+    assert_eq!(fixture.actions(), [Action::Force]);
 
-    let call = rig.run(TAKE, &[charge(1)]);
+    let call = fixture.run(TAKE, &[charge(1)]);
     sleep(ms(1)).await;
     drop(call);
     sleep(ms(50)).await;
-    assert_eq!(rig.actions(), [TAKE, Action::Refund]);
+    assert_eq!(fixture.actions(), [TAKE, Action::Refund]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_across_shards_keeps_its_charges_only_if_every_shard_admits_it() {
     for (paused, remaining, refunds) in [(false, [999, 997], vec![]), (true, [1_000; 2], vec![3])] {
-        let rig = Rig::new(true);
-        rig.script().paused = paused;
+        let fixture = Fixture::new(true);
+        fixture.script().paused = paused;
         let charges = [charge(1), Charge::new(charge(2).key, RULE, 3)];
         let mut request = Request::new("api", TAKE, &charges);
         request.pause_key = paused.then_some(charges[0].key);
-        let reply = rig.store.run(request).await.unwrap();
+        let reply = fixture.store.run(request).await.unwrap();
         let left = Vec::from_iter(reply.readings.iter().map(|it| it.quota.remaining));
         assert_eq!((left, reply.paused.as_secs()), (remaining.to_vec(), paused.into()));
 
         sleep(ms(50)).await;
         let (takes, rest): (Vec<_>, Vec<_>) =
-            rig.jobs().into_iter().partition(|it| it.action == TAKE);
+            fixture.jobs().into_iter().partition(|it| it.action == TAKE);
         assert_eq!((takes.len(), Vec::from_iter(rest.iter().map(|it| it.cost))), (2, refunds));
     }
 }
@@ -103,9 +103,9 @@ async fn a_call_across_shards_keeps_its_charges_only_if_every_shard_admits_it() 
 #[tokio::test(start_paused = true)]
 async fn on_a_cluster_each_refund_carries_a_marker_of_its_own_that_outlasts_the_deadline() {
     let markers = async |is_cluster, action| {
-        let rig = Rig::new(is_cluster);
-        try_join_all([(); 2].map(|()| rig.run(action, &[charge(1)]))).await.unwrap();
-        Vec::from_iter(rig.jobs().into_iter().filter_map(|job| job.pause))
+        let fixture = Fixture::new(is_cluster);
+        try_join_all([(); 2].map(|()| fixture.run(action, &[charge(1)]))).await.unwrap();
+        Vec::from_iter(fixture.jobs().into_iter().filter_map(|job| job.pause))
     };
     assert_eq!(markers(false, Action::Refund).await, []);
     assert_eq!(markers(true, Action::Force).await, []);
@@ -115,7 +115,7 @@ async fn on_a_cluster_each_refund_carries_a_marker_of_its_own_that_outlasts_the_
 }
 
 #[test]
-fn jobs_that_differ_only_in_their_entries_send_their_terms_once() {
+fn jobs_that_differ_only_in_their_entries_send_their_params_once() {
     let names = Names::new("weir".into());
     let job = |action, key| Job::new(&names, &Request::new("api", action, &[charge(key)]), &[0]);
     let arguments = |second: Job| {
@@ -123,6 +123,6 @@ fn jobs_that_differ_only_in_their_entries_send_their_terms_once() {
         write_arguments(&mut command, &[(&job(TAKE, 1), 1), (&second, 1)]);
         command.args_iter().count()
     };
-    // The count of keys, two keys and the plan come before the forms.
+    // The count of keys, two keys and the plan come before the templates.
     assert_eq!([job(TAKE, 2), job(Action::Peek, 2)].map(arguments), [4 + 1, 4 + 2]);
 }

@@ -3,7 +3,7 @@
 
 mod batching;
 mod failures;
-mod refusals;
+mod rejections;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use tower_weir_core::{KeyId, Rate};
 use tower_weir_limiter::store::{Action, Charge, Pending, Request, Rule, Shape, Store};
 
 use crate::job::Jobs;
-use crate::servers::{Connection, Servers, Supplies};
+use crate::servers::{Connection, Resources, Servers};
 use crate::{RedisConfig, RedisStore};
 
 const TAKE: Action = Action::Take { from_line: false };
@@ -50,9 +50,9 @@ struct Script {
 }
 
 /// Finds every entry unused.
-struct StandIn(Instant, Mutex<Script>);
+struct MockConnection(Instant, Mutex<Script>);
 
-impl Connection for StandIn {
+impl Connection for MockConnection {
     fn run<'a>(&'a self, jobs: &'a Jobs<'a>) -> BoxFuture<'a, RedisResult<Vec<u8>>> {
         let mut script = self.1.lock().unwrap();
         let (mut reply, mut seen) = (0f64.to_le_bytes().to_vec(), Vec::new());
@@ -62,7 +62,7 @@ impl Connection for StandIn {
             reply.extend(job.pause.iter().flat_map(|_| (1e6 * f64::from(paused)).to_le_bytes()));
             reply.push(if job.is_take() && !paused { calls } else { 0 });
             let pause = job.pause.clone().map(|(_, entry)| (entry, job.hold));
-            let cost = job.parts.iter().map(|part| part.terms.cost).sum();
+            let cost = job.parts.iter().map(|part| part.params.cost).sum();
             seen.push(Seen { action: job.action, calls, cost, pause });
         }
         script.calls.push((self.0.elapsed().as_millis(), seen));
@@ -76,18 +76,18 @@ impl Connection for StandIn {
 }
 
 /// A store whose script calls take 10 ms.
-struct Rig {
+struct Fixture {
     store: RedisStore,
-    server: Arc<StandIn>,
+    server: Arc<MockConnection>,
 }
 
-impl Rig {
+impl Fixture {
     fn new(is_cluster: bool) -> Self {
         let script = Script { latency: ms(10), ..Script::default() };
-        let server = Arc::new(StandIn(Instant::now(), Mutex::new(script)));
-        let (config, mut supplies) = (RedisConfig::default(), Supplies::default());
-        supplies.connection = Some((server.clone(), is_cluster));
-        let servers = Servers::new(&config, &supplies).unwrap();
+        let server = Arc::new(MockConnection(Instant::now(), Mutex::new(script)));
+        let (config, mut resources) = (RedisConfig::default(), Resources::default());
+        resources.connection = Some((server.clone(), is_cluster));
+        let servers = Servers::new(&config, &resources).unwrap();
         Self { store: RedisStore::assemble(config, servers).unwrap(), server }
     }
 

@@ -70,7 +70,7 @@ async fn a_cluster_keeps_the_contract_and_shares_the_keys_among_its_nodes() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn limits_on_different_keys_never_admit_too_many_and_refund_what_was_refused() {
+async fn limits_on_different_keys_never_admit_too_many_and_refund_what_was_rejected() {
     let nodes = cluster().await;
     let replicas = [(); 2].map(|()| {
         let layer = BurstBucketLayer::builder(Rate::per_hour(1), 2)
@@ -86,12 +86,12 @@ async fn limits_on_different_keys_never_admit_too_many_and_refund_what_was_refus
         let left = join_all(keys.iter().map(|key| remaining(&replicas[0], key))).await;
         left.iter().sum::<u32>() == 500
     };
-    eventually("the refused calls were refunded", only_those_are_charged).await;
+    eventually("the rejected calls were refunded", only_those_are_charged).await;
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_flood_that_one_limit_refuses_stops_borrowing_from_a_limit_in_another_slot() {
+async fn a_flood_that_one_limit_rejects_stops_borrowing_from_a_limit_in_another_slot() {
     let server = Server::start();
     let store = RedisStore::cluster_connection(connection(&server).await);
     let layer = BurstBucketLayer::builder(Rate::per_hour(1), 1)

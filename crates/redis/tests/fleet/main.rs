@@ -6,7 +6,7 @@ mod connections;
 mod outages;
 mod processes;
 mod quota;
-mod refusals;
+mod rejections;
 mod sentinel;
 mod server;
 mod settings;
@@ -80,7 +80,7 @@ async fn take(limiter: &LimiterHandle, key: &str) -> Result<(), Reason> {
     limiter.key(key).acquire(1).await.map_err(|rejection| rejection.reason())
 }
 
-/// How many of so many concurrent calls pass. The quota must be what refuses the rest.
+/// How many of so many concurrent calls pass. The quota must be what rejects the rest.
 async fn admitted(limiter: &LimiterHandle, key: &str, calls: usize) -> usize {
     let outcomes = join_all((0..calls).map(|_| take(limiter, key))).await;
     assert!(outcomes.iter().all(|outcome| matches!(outcome, Ok(()) | Err(Reason::OverLimit))));

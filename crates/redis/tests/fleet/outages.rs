@@ -94,7 +94,7 @@ async fn limiting_locally_starts_from_what_this_replica_has_admitted() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_remembered_refusal_does_not_end_an_outage() {
+async fn a_remembered_rejection_does_not_end_an_outage() {
     let mut server = Server::start();
     let store = strict(RedisStore::builder(server.url()).remember_refusals(PATIENCE));
     let (limiter, reports) = watched(store, 1);

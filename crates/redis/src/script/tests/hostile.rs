@@ -9,15 +9,15 @@ use proptest::sample::select;
 
 use super::mirror::rules;
 use super::*;
-use crate::usage::{LAST, header};
+use crate::usage::{MAX_FIELD, header};
 
 fn field() -> impl Strategy<Value = f64> {
-    let (today, last) = (TODAY as f64, LAST as f64);
+    let (today, last) = (TODAY as f64, MAX_FIELD as f64);
     let odd = [f64::NAN, f64::INFINITY, -1.0, -0.0, 0.5, 1e300, today + 0.5, 2f64.powi(42) - 1.0];
     prop_oneof![
         8 => (0..4u8).prop_map(f64::from),
         8 => (-2_000_000..2_000_000).prop_map(move |offset| today + f64::from(offset)),
-        2 => (0..=LAST).prop_map(|whole| whole as f64),
+        2 => (0..=MAX_FIELD).prop_map(|whole| whole as f64),
         2 => select(vec![last - 1.0, last, last + 2.0, u32::MAX.into()]),
         1 => select(odd.to_vec()),
         1 => any::<u64>().prop_map(f64::from_bits),
@@ -38,7 +38,7 @@ fn value(rule: Rule) -> impl Strategy<Value = Vec<u8>> {
         Shape::Metronome => vec(field(), 6 + 2 * calls),
     });
     let framed = (head, fields, any::<bool>()).prop_map(|(head, mut fields, in_range)| {
-        fields.iter_mut().filter(|_| in_range).for_each(|n| *n = (*n as u64).min(LAST) as f64);
+        fields.iter_mut().filter(|_| in_range).for_each(|n| *n = (*n as u64).min(MAX_FIELD) as f64);
         let numbers = fields.iter().flat_map(|field| field.to_le_bytes());
         head.into_iter().chain([fields.len() as u8]).chain(numbers).collect::<Vec<u8>>()
     });
@@ -52,7 +52,7 @@ fn value(rule: Rule) -> impl Strategy<Value = Vec<u8>> {
 #[test]
 #[ignore = "needs redis-server; run tests/run"]
 fn a_damaged_value_never_spoils_the_rest_of_its_batch() {
-    let bench = RefCell::new(Bench::start());
+    let harness = RefCell::new(Harness::start());
     let shapes = select(vec![Shape::Bucket, Shape::Window, Shape::Metronome]);
     let entries = shapes.prop_flat_map(rules).prop_flat_map(|rule| (Just(rule), value(rule)));
     let from_line = Action::Take { from_line: true };
@@ -68,22 +68,22 @@ fn a_damaged_value_never_spoils_the_rest_of_its_batch() {
         let mut request = Request::new("damaged", action, &charges);
         request.pause_key = pause.map(|_| KeyId::GLOBAL);
         let damaged = Job::new(&Names::new("weir".into()), &request, &[0]);
-        let sound = job("sound", Action::Peek, &[charge(rule.shape, Rate::per_second(3), 1)]);
+        let valid = job("valid", Action::Peek, &[charge(rule.shape, Rate::per_second(3), 1)]);
         let calls = if damaged.is_take() && rule.shape != Shape::Metronome { calls } else { 1 };
 
-        let bench = &mut *bench.borrow_mut();
-        bench.plant(&damaged.parts[0].entry, &value);
+        let harness = &mut *harness.borrow_mut();
+        harness.plant(&damaged.parts[0].entry, &value);
         if let Some(((_, entry), (version, ends))) = damaged.pause.as_ref().zip(pause) {
-            bench.plant(entry, &[&[version][..], &ends.to_le_bytes()].concat());
+            harness.plant(entry, &[&[version][..], &ends.to_le_bytes()].concat());
         }
-        let reply = bench.raw(TODAY, &[(&damaged, calls), (&damaged, calls), (&sound, 1)]);
+        let reply = harness.raw(TODAY, &[(&damaged, calls), (&damaged, calls), (&valid, 1)]);
         let mut reader = Reader::new(&reply).unwrap();
         for _ in 0..2 {
-            if let Ok(mut verdict) = reader.verdict(&damaged) {
-                (0..calls).for_each(|_| _ = verdict.next_reply(&damaged));
+            if let Ok(mut decision) = reader.decision(&damaged) {
+                (0..calls).for_each(|_| _ = decision.next_reply(&damaged));
             }
         }
-        let (reply, _) = reader.verdict(&sound).unwrap().next_reply(&sound).unwrap();
+        let (reply, _) = reader.decision(&valid).unwrap().next_reply(&valid).unwrap();
         prop_assert_eq!(reply.readings[0].quota.remaining, 3);
         Ok(())
     });

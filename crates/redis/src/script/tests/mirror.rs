@@ -12,7 +12,7 @@ use tower_weir_limiter::store::Reading;
 use tower_weir_rate_limit::{Metronome, Window};
 
 use super::*;
-use crate::usage::{LAST, MICRO};
+use crate::usage::{MAX_FIELD, MICRO};
 
 const YEAR: Nanos = 365 * 86_400 * SECOND;
 
@@ -142,8 +142,8 @@ impl<A: Algorithm> Model<A> {
     }
 }
 
-fn compare<A: Algorithm>(bench: &mut Bench, mut rules: [Rule; 2], steps: Vec<(Lapse, Step)>) {
-    redis::cmd("FLUSHALL").exec(&mut bench.connection).unwrap();
+fn compare<A: Algorithm>(harness: &mut Harness, mut rules: [Rule; 2], steps: Vec<(Lapse, Step)>) {
+    redis::cmd("FLUSHALL").exec(&mut harness.connection).unwrap();
     let algorithm = A::new(rules[0].rate, rules[0].capacity).unwrap();
     let mut model = Model { algorithm, rate: rules[0].rate, state: None };
     let (mut now, mut charged) = (TODAY, Vec::new());
@@ -161,11 +161,11 @@ fn compare<A: Algorithm>(bench: &mut Bench, mut rules: [Rule; 2], steps: Vec<(La
         };
         if lapse > 0 && !batch.is_empty() {
             let jobs: Vec<_> = batch.iter().map(|(job, calls)| (job, *calls)).collect();
-            assert_eq!(bench.raw(now, &jobs)[8..], replies);
+            assert_eq!(harness.raw(now, &jobs)[8..], replies);
             (batch, replies) = (Vec::new(), Vec::new());
         }
         now = now.saturating_add(lapse);
-        if now > LAST / 2 {
+        if now > MAX_FIELD / 2 {
             return;
         }
 
@@ -199,7 +199,7 @@ fn compare<A: Algorithm>(bench: &mut Bench, mut rules: [Rule; 2], steps: Vec<(La
         };
 
         let job = job("alone", action, &[charge]);
-        if bench.field(&job.parts[0].entry, "expires").is_none_or(|expires: u64| expires <= now) {
+        if harness.field(&job.parts[0].entry, "expires").is_none_or(|expires: u64| expires <= now) {
             assert_eq!(model.weight(now * MICRO), 0, "the entry expired while it still mattered");
             model.state = None;
         }
@@ -207,10 +207,10 @@ fn compare<A: Algorithm>(bench: &mut Bench, mut rules: [Rule; 2], steps: Vec<(La
         if model.wait(now * MICRO) > 80 * YEAR {
             return;
         }
-        let reply = bench.raw(now, &[(&job, calls)]);
-        let mut verdict = Reader::new(&reply).unwrap().verdict(&job).unwrap();
+        let reply = harness.raw(now, &[(&job, calls)]);
+        let mut decision = Reader::new(&reply).unwrap().decision(&job).unwrap();
         for _ in 0..calls {
-            let (reply, was_charged) = verdict.next_reply(&job).unwrap();
+            let (reply, was_charged) = decision.next_reply(&job).unwrap();
             let expected = model.run(action, &charge, now * MICRO);
             assert_eq!(reply.readings.first(), expected.as_ref(), "{action:?} {charge:?} at {now}");
             charged.extend(expected.filter(|_| was_charged).map(|read| (charge.cost, read.stamp)));
@@ -221,10 +221,10 @@ fn compare<A: Algorithm>(bench: &mut Bench, mut rules: [Rule; 2], steps: Vec<(La
 }
 
 fn holds_for<A: Algorithm>() {
-    let bench = RefCell::new(Bench::start());
+    let harness = RefCell::new(Harness::start());
     let cases = ([rules(A::SHAPE), rules(A::SHAPE)], steps());
     let outcome = runner(3).run(&cases, |(rules, steps)| {
-        compare::<A>(&mut bench.borrow_mut(), rules, steps);
+        compare::<A>(&mut harness.borrow_mut(), rules, steps);
         Ok(())
     });
     outcome.unwrap_or_else(|error| panic!("{error}"));

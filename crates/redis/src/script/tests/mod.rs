@@ -23,13 +23,13 @@ const TODAY: u64 = 1_800_000_000_000_000;
 
 const TAKE: Action = Action::Take { from_line: false };
 
-struct Bench {
+struct Harness {
     connection: redis::Connection,
     hash: String,
     _server: Server,
 }
 
-impl Bench {
+impl Harness {
     fn start() -> Self {
         let server = Server::start();
         let mut connection = server.connection();
@@ -44,7 +44,7 @@ impl Bench {
 
     fn run(&mut self, now: u64, job: &Job) -> Result<Reply, Failure> {
         let reply = self.raw(now, &[(job, 1)]);
-        Ok(Reader::new(&reply)?.verdict(job)?.next_reply(job)?.0)
+        Ok(Reader::new(&reply)?.decision(job)?.next_reply(job)?.0)
     }
 
     /// An entry's `value`, or when it `expires`.

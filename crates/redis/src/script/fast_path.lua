@@ -1,10 +1,7 @@
--- Runs the batch's first jobs for as long as they are takes from one sound bucket whose rate has not
--- changed, which in most batches is all of them. It decides as `bucket.lua` does, but sooner.
-
-local TAKE, TAKE_FROM_LINE, FORCE, REFUND, RESET = 1, 2, 4, 5, 6
-local BUCKET, WINDOW, ABSENT, UNREADABLE = 1, 2, '\0', '\255'
-local plan = ARGV[1]
-local reply, done = { pack('<d', clock) }, 0
+-- An optimisation: the script gives the same replies without this file.
+--
+-- Most batches only take from single buckets whose rate has not changed. This runs such jobs on
+-- locals until it meets another kind, which saves the server a fifth of its time for each.
 
 do
   local steps = { byte(plan, 1, -1) }
@@ -12,12 +9,12 @@ do
   for k = 1, #plan / 2 do
     local index, calls = steps[2 * k - 1], steps[2 * k]
     if index ~= current then
-      local form = ARGV[index + 1]
-      if #form ~= 96 then break end
+      local template = ARGV[index + 1]
+      if #template ~= 96 then break end
       local action, pausable, kind, count, _
       action, pausable, _, kind, header, count, _, gap_us, gap_part, _, _, burst_us, burst_part =
-        unpack_from('<BBdBc13dddddddd', form)
-      if action > TAKE_FROM_LINE or pausable == 1 or kind ~= BUCKET then break end
+        unpack_from('<BBdBc13dddddddd', template)
+      if action > TAKE_QUEUED or pausable == 1 or kind ~= BUCKET then break end
       current, unit = index, 1000 * count
     end
 
@@ -27,8 +24,8 @@ do
       if #value ~= 38 then break end
       local stored_header, fields
       stored_header, fields, now, us, part = unpack_from('<c13Bddd', value)
-      local sound = now >= 0 and now < LAST / 2 and us >= 0 and us <= LAST and part >= 0 and part < unit
-      if stored_header ~= header or fields ~= 3 or not sound then break end
+      local valid = now >= 0 and now < MAX_FIELD / 2 and us >= 0 and us <= MAX_FIELD and part >= 0 and part < unit
+      if stored_header ~= header or fields ~= 3 or not valid then break end
       if now < clock then now = clock end
       if us < now then us, part = now, 0 end
     end

@@ -1,10 +1,10 @@
-//! Refusals that are repeated without asking Redis.
+//! Rejections that are repeated without asking Redis.
 
 use futures_util::FutureExt;
 
 use super::*;
 
-/// Is refused until the refusal will be remembered for a second or more.
+/// Is rejected until the rejection will be remembered for a second or more.
 async fn flood(limiter: &LimiterHandle, key: &str, cost: u32) {
     assert!(limiter.key(key).acquire(cost).await.is_err());
     sleep(ms(1_100)).await;
@@ -17,7 +17,7 @@ fn remembering(server: &Server, longest: Duration) -> RedisStore {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_flood_from_a_refused_client_barely_reaches_redis() {
+async fn a_flood_from_a_rejected_client_barely_reaches_redis() {
     let server = Server::start();
     let limiter = bucket(replica(&server), 1);
     let start = Instant::now();
@@ -33,7 +33,7 @@ async fn a_flood_from_a_refused_client_barely_reaches_redis() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn one_call_renews_a_refusal_while_the_rest_are_still_refused_at_once() {
+async fn one_call_renews_a_rejection_while_the_rest_are_still_rejected_at_once() {
     let server = Server::start();
     let limiter = bucket(remembering(&server, ms(1_000)), 1);
     take(&limiter, "a").await.unwrap();
@@ -71,7 +71,7 @@ async fn with_no_memory_redis_decides_every_call() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_cheaper_call_a_new_limit_and_a_reset_here_are_not_held_to_a_refusal() {
+async fn a_cheaper_call_a_new_limit_and_a_reset_here_are_not_held_to_a_rejection() {
     let server = Server::start();
     let limiter = bucket(remembering(&server, PATIENCE), 5);
     let prepare = async |key| {
@@ -90,32 +90,35 @@ async fn a_cheaper_call_a_new_limit_and_a_reset_here_are_not_held_to_a_refusal()
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_refusal_that_was_on_its_way_during_a_reset_is_not_remembered() {
+async fn a_rejection_that_was_on_its_way_during_a_reset_is_not_remembered() {
     let server = Server::start();
     let limiter = bucket(remembering(&server, PATIENCE), 1);
     take(&limiter, "a").await.unwrap();
     let key = limiter.key("a");
     server.freeze();
-    let mut refused = Box::pin(join_all([take(&limiter, "a")]));
-    assert!(tokio::time::timeout(ms(20), &mut refused).await.is_err());
+    let mut rejected = Box::pin(join_all([take(&limiter, "a")]));
+    assert!(tokio::time::timeout(ms(20), &mut rejected).await.is_err());
     let mut later = Box::pin(take(&limiter, "a"));
     assert!(tokio::time::timeout(ms(500), &mut later).await.is_err());
     let mut last = Box::pin(take(&limiter, "a"));
     assert_eq!((&mut last).now_or_never(), None);
     let (reset, ()) = tokio::join!(biased; key.reset(), async { server.thaw() });
     reset.unwrap();
-    assert_eq!((refused.await, last.await), (vec![Err(Reason::OverLimit)], Err(Reason::OverLimit)));
+    assert_eq!(
+        (rejected.await, last.await),
+        (vec![Err(Reason::OverLimit)], Err(Reason::OverLimit))
+    );
     assert_eq!(take(&limiter, "a").await, Ok(()));
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_refusal_ends_when_the_call_fits_again() {
+async fn a_rejection_ends_when_the_call_fits_again() {
     let server = Server::start();
     let layer = BurstBucketLayer::builder(Rate::per_second(4), 1).max_wait(Duration::ZERO);
     let limiter = layer.shared(remembering(&server, PATIENCE), "api").build().unwrap().handle();
     for _ in 0..8 {
-        // Until one is refused, and then a few more so that the advice is a remembered one.
+        // Until one is rejected, and then a few more so that the advice is a remembered one.
         while limiter.acquire(1).await.is_ok() {}
         if let Err(rejection) = limiter.acquire(1).await {
             sleep(rejection.retry_after().unwrap()).await;
@@ -126,7 +129,7 @@ async fn a_refusal_ends_when_the_call_fits_again() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run tests/run"]
-async fn a_reset_elsewhere_is_seen_at_once_after_one_refusal_and_soon_after_a_flood() {
+async fn a_reset_elsewhere_is_seen_at_once_after_one_rejection_and_soon_after_a_flood() {
     let server = Server::start();
     let (here, elsewhere) = (bucket(replica(&server), 1), bucket(replica(&server), 1));
     assert_eq!(admitted(&here, "a", 2).await, 1);

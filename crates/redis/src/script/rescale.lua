@@ -6,9 +6,9 @@ local function rule_of(header)
   if version == 1 and count > 0 and low + high > 0 then return count, low, high end
 end
 
--- Restates a stretch of time owed under the rule in `header` as the same number of units under
+-- Converts a stretch of time owed under the rule in `header` as the same number of units under
 -- the rule of `t`, rounded up. Products reach 2^160, so they are summed in digits of 16 bits.
-local function restate(us, part, header, t)
+local function rescale(us, part, header, t)
   local BASE, sum = 65536, { 0, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
   local function digits(n)
     return { n % BASE, floor(n / BASE) % BASE, floor(n / BASE ^ 2) % BASE, floor(n / BASE ^ 3) }
@@ -28,7 +28,7 @@ local function restate(us, part, header, t)
   local period = high * 2 ^ 32 + low
   add(us, 1000 * count, t.header)
   us = floor(add(part, 1, t.header) / period / t.unit)
-  if us >= LAST then return LAST, 0 end
+  if us >= MAX_FIELD then return MAX_FIELD, 0 end
   part = floor(add(-us, t.unit, header) / period + 0.5)
   if add(-part, 1, header) > 0 then part = part + 1 end
   return normal(t.now + us, part, t.unit)
