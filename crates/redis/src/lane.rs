@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -120,28 +120,28 @@ impl Lane {
         }
     }
 
-    /// Returns the batch with its reply, unless it has failed or all its callers have left.
-    async fn send(&self, mut batch: Batch) -> Option<(Batch, Vec<u8>, RoundTrip)> {
+    /// Runs a batch, and answers its callers.
+    async fn send(self: &Arc<Self>, mut batch: Batch) {
         let Shared { clock, config, .. } = &*self.shared;
         let (opened, sent) = (batch.opened, clock.now());
         let deadline = opened + nanos(config.deadline);
         if sent >= deadline {
             // Its callers cannot use the answer, so Redis must not charge them.
-            batch.fail(&Failure::Deadline(config.deadline));
-            return None;
+            return batch.fail(&Failure::Deadline(config.deadline));
         }
         let jobs = batch.seal();
         if jobs.is_empty() {
-            return None;
+            return;
         }
         let outcome = self.guard.run(&jobs, clock.instant(deadline)).await;
         drop(jobs);
         match outcome {
-            Ok(reply) => Some((batch, reply, RoundTrip { opened, sent, answered: clock.now() })),
+            Ok(reply) => {
+                batch.deliver(self, &reply, RoundTrip { opened, sent, answered: clock.now() })
+            }
             Err(failure) => {
                 self.record_failure(&failure);
                 batch.fail(&failure);
-                None
             }
         }
     }
@@ -169,43 +169,23 @@ struct Driver {
 impl Driver {
     async fn run(mut self) {
         let lane = self.lane.clone();
-        let (mut in_flight, mut answered) = (FuturesUnordered::new(), VecDeque::new());
+        let mut in_flight = FuturesUnordered::new();
         poll_fn(|cx| {
             loop {
-                while let Some(batch) = self.next_batch(in_flight.len(), answered.is_empty(), cx) {
+                while let Some(batch) = self.next_batch(in_flight.len(), cx) {
                     in_flight.push(lane.send(batch));
                 }
                 if self.finished {
                     return Poll::Ready(());
                 }
-                if let Poll::Ready(Some(outcome)) = in_flight.poll_next_unpin(cx) {
-                    answered.extend(outcome);
-                    continue;
-                }
-                // Batches that leave together come back together, and then this process and Redis
-                // take turns to be idle. Handing out half the replies first sets them apart again.
-                for (batch, reply, trip) in answered.drain(..answered.len().div_ceil(2)) {
-                    batch.deliver(&lane, &reply, trip);
-                }
-                if !answered.is_empty() {
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                if !in_flight.is_empty() {
-                    return Poll::Pending;
-                }
+                ready!(in_flight.poll_next_unpin(cx));
             }
         })
         .await;
     }
 
     /// The next batch if it may leave now. Otherwise arranges to be woken, or finishes.
-    fn next_batch(
-        &mut self,
-        in_flight: usize,
-        may_finish: bool,
-        cx: &Context<'_>,
-    ) -> Option<Batch> {
+    fn next_batch(&mut self, in_flight: usize, cx: &Context<'_>) -> Option<Batch> {
         let mut state = self.lane.state.lock();
         state.has_room = in_flight < IN_FLIGHT;
         let may_leave =
@@ -213,7 +193,7 @@ impl Driver {
         if state.queue.front().is_some_and(may_leave) {
             return state.queue.pop_front();
         }
-        self.finished = may_finish && in_flight == 0;
+        self.finished = in_flight == 0;
         state.driving = !self.finished;
         state.waker = state.driving.then(|| cx.waker().clone());
         None

@@ -2,6 +2,7 @@
 //!
 //! Every release must name an entry alike, or a deploy would hand out fresh quotas.
 
+use std::fmt::Write;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -13,8 +14,6 @@ use tower_weir_limiter::store::Charge;
 /// Keys are spread over this many hash tags. Few enough that calls can share a script call, and
 /// that each can have a breaker; enough to spread over any likely cluster.
 pub(crate) const SHARDS: usize = 64;
-
-const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// A fingerprint of an entry's name, under a seed of this store's own.
 pub(crate) type EntryId = u64;
@@ -71,25 +70,21 @@ impl Names {
     }
 
     fn format(&self, shard: usize, fields: &[&str], key: KeyId) -> Vec<u8> {
-        let hex = |byte: u8| [HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]];
-        let length = fields.iter().map(|field| field.len() + 1).sum::<usize>();
-        let mut entry = Vec::with_capacity(self.prefix.len() + length + 40);
-        entry.extend_from_slice(self.prefix.as_bytes());
-        // Two octal digits and two more bytes: CRC16 puts one such tag in every 256 slots.
-        entry.extend([b':', b'{', HEX[shard / 8], HEX[shard % 8], b'r', b'l', b'}', b':']);
+        let mut entry = String::with_capacity(96);
+        // CRC16 puts one tag of this pattern in every 256 slots.
+        _ = write!(entry, "{}:{{{shard:02o}rl}}:", self.prefix);
         for field in fields {
             for byte in field.bytes() {
                 if byte.is_ascii_alphanumeric() || b"-_./".contains(&byte) {
-                    entry.push(byte);
+                    entry.push(byte.into());
                 } else {
-                    entry.push(b'%');
-                    entry.extend(hex(byte));
+                    _ = write!(entry, "%{byte:02x}");
                 }
             }
-            entry.push(b':');
+            entry.push(':');
         }
-        entry.extend_from_slice(key.to_bits().to_be_bytes().map(hex).as_flattened());
-        entry
+        _ = write!(entry, "{:032x}", key.to_bits());
+        entry.into_bytes()
     }
 }
 

@@ -4,7 +4,6 @@
 //! A call that does not fit the cached entry would therefore not fit the real one. To bound the
 //! harm of those three cases, an entry is cached for no longer than it has been rejecting calls.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -23,8 +22,6 @@ const MAX_KEYS: usize = 100_000;
 #[derive(Debug)]
 pub(crate) struct RejectionCache {
     table: KeyTable<Expiry>,
-    /// The latest expiry of any slot. While nobody is rejected, calls skip the table.
-    trusted_until: AtomicU64,
     clock: Clock,
     longest: Nanos,
     deadline: Nanos,
@@ -76,22 +73,12 @@ impl RejectionCache {
     pub(crate) fn new(clock: Clock, longest: Duration, deadline: Duration) -> Self {
         let table = KeyTable::new(Expiry, Bound { max_keys: MAX_KEYS, reject_new_keys: false });
         let (longest, deadline) = (nanos(longest), nanos(deadline));
-        Self { table, trusted_until: AtomicU64::new(0), clock, longest, deadline }
+        Self { table, clock, longest, deadline }
     }
 
     /// A lower bound on the wait for `charge`, if its entry is cached.
-    #[inline]
-    pub(crate) fn recall(
-        &self,
-        charge: &Charge<'_>,
-        id: impl FnOnce() -> EntryId,
-        now: Instant,
-    ) -> Option<Reading> {
-        let now = self.clock.at(now);
-        if now >= self.trusted_until.load(Relaxed) {
-            return None;
-        }
-        self.visit(id(), now, |slot, now| slot.cached.as_mut()?.read(charge, now))?
+    pub(crate) fn recall(&self, charge: &Charge<'_>, id: EntryId, now: Instant) -> Option<Reading> {
+        self.visit(id, self.clock.at(now), |slot, now| slot.cached.as_mut()?.read(charge, now))?
     }
 
     /// Caches an entry that has rejected a call.
@@ -104,7 +91,6 @@ impl RejectionCache {
             let rejecting_since = earlier.map_or(trip.sent, |earlier| earlier.rejecting_since);
             let trust = trip.sent.saturating_sub(rejecting_since).min(self.longest);
             let trusted_until = trip.sent + trust;
-            self.trusted_until.fetch_max(trusted_until, Relaxed);
             let renew_at = trusted_until - trust / 8;
             let cached = Cached { rule, usage, trip, rejecting_since, renew_at, trusted_until };
             slot.cached = Some(Box::new(cached));

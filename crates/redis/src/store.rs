@@ -137,7 +137,7 @@ impl Store for RedisStore {
     }
 
     fn recall(&self, name: &str, charge: &Charge<'_>, now: Instant) -> Option<Reading> {
-        self.shared.rejections.recall(charge, || self.shared.names.id(name, charge), now)
+        self.shared.rejections.recall(charge, self.shared.names.id(name, charge), now)
     }
 
     fn is_impaired(&self) -> bool {

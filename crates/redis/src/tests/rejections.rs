@@ -27,7 +27,7 @@ impl Memory {
 
     fn wait(&self, at: u64, rule: Rule, cost: u32) -> Option<Duration> {
         let charge = Charge::new(KeyId::GLOBAL, rule, cost);
-        Some(self.0.recall(&charge, || 7, self.1.instant(at * MS))?.wait)
+        Some(self.0.recall(&charge, 7, self.1.instant(at * MS))?.wait)
     }
 
     /// The milliseconds within `span` at which a call has to ask Redis.
