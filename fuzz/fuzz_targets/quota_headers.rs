@@ -10,11 +10,16 @@ use tower_weir_http::QuotaHeaders::*;
 use tower_weir_http::hints::Hints;
 
 /// The first byte of each input line chooses its name, so that the effort goes into values.
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 25] = [
     "age",
+    "anthropic-ratelimit-requests-limit",
+    "anthropic-ratelimit-requests-remaining",
+    "anthropic-ratelimit-requests-reset",
     "date",
+    "grpc-message",
     "grpc-retry-pushback-ms",
     "grpc-status",
+    "grpc-status-details-bin",
     "ratelimit",
     "ratelimit-policy",
     "ratelimit-remaining",
@@ -22,11 +27,15 @@ const NAMES: [&str; 16] = [
     "retry-after",
     "retry-after-ms",
     "stripe-should-retry",
+    "x-hubspot-ratelimit-interval-milliseconds",
+    "x-hubspot-ratelimit-remaining",
     "x-ratelimit-limit",
     "x-ratelimit-remaining",
     "x-ratelimit-reset",
     "x-ratelimit-reset-after",
+    "x-ratelimit-resource",
     "x-shopify-shop-api-call-limit",
+    "x-should-retry",
 ];
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -41,7 +50,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for status in [200, 403, 429] {
         *response.status_mut() = status.try_into().unwrap();
         let hints = Hints::read(&(&response).into());
-        assert!(hints.refused || status != 429);
+        assert!(hints.refused || hints.retry.is_some() || status != 429);
     }
 
     let name = String::from_utf8_lossy(&input[..input.len().min(64)]);
@@ -52,7 +61,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
         let mut ours = Response::new(());
         style.write(ours.headers_mut(), &name, &quota);
-        let read = Hints::read(&(&ours).into()).quota.unwrap();
+        let read = Hints::read(&(&ours).into()).quotas[0];
         assert_eq!(
             (read.remaining, read.reset, read.limit),
             (remaining.into(), Some(reset), Some(20))

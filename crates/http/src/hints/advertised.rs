@@ -1,75 +1,126 @@
-//! The quota that a server advertises.
+//! The quotas that a server advertises.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::lines::{Family, Field, Lines};
+use smallvec::SmallVec;
+
+use super::lines::Lines;
+use super::providers::{FAMILIES, Family, USED_OF_LIMIT, Unit, Window};
 use super::time;
 use crate::fields::{split, unquote, values};
 
 /// The most members that are read of one list. Each state is matched against each policy.
 const MAX_MEMBERS: usize = 16;
 
-/// Where a server says that this client stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const STATE: &str = "ratelimit";
+const POLICY: &str = "ratelimit-policy";
+
+/// The quotas of one response. No known provider sends more than fit without allocating.
+pub type Quotas = SmallVec<[Advertised; 4]>;
+
+/// The status of one quota, as the server states it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Advertised {
-    /// The requests left.
+    /// What `remaining` and `limit` count.
+    pub unit: Unit,
+    /// How much is left.
     pub remaining: u64,
-    /// How long until there are more.
+    /// How long until there is more or, with `until_whole`, until all of it is back.
     pub reset: Option<Duration>,
+    /// The quota refills all the while, so more is available long before `reset`.
+    pub until_whole: bool,
     /// The whole quota.
     pub limit: Option<u64>,
     /// The period of `limit`.
     pub window: Option<Duration>,
 }
 
-/// The quota with least left or, of those, the one that comes back last.
-pub(super) fn tightest(lines: &Lines<'_>) -> Option<Advertised> {
-    let single = lines.iter().filter_map(|(field, line)| match field {
-        Field::Remaining(family) => separate_fields(family, line, lines),
-        Field::State => dictionary(line, lines),
-        Field::UsedOfLimit => used_of_limit(line),
-        _ => None,
-    });
-    let listed = members(lines, Field::State).filter_map(|member| named(member, lines));
-    single.chain(listed).min_by_key(|quota| (quota.remaining, Reverse(quota.reset)))
+impl Advertised {
+    /// How long until a spent quota admits another call, if that can be told.
+    pub(super) fn wait(&self) -> Option<Duration> {
+        match (self.until_whole, self.unit) {
+            (false, _) => self.reset,
+            (true, Unit::Requests) => self.reset?.checked_div(self.limit?.try_into().ok()?),
+            // That depends on the call's size.
+            (true, _) => None,
+        }
+    }
 }
 
-/// `X-RateLimit-Remaining: 7` and its kin, up to the IETF's draft 6.
-fn separate_fields(family: Family, remaining: &str, lines: &Lines<'_>) -> Option<Advertised> {
-    let remaining = count(remaining)?;
-    // Tokens say nothing about the number of requests, until there are none.
-    if family == Family::Tokens && remaining > 0 {
-        return None;
+/// Every quota, in an order that is the same for each response of one server.
+pub(super) fn all(lines: &Lines<'_>) -> Quotas {
+    let mut quotas = Quotas::new();
+    quotas.extend(members(lines, STATE).filter_map(|member| named(member, lines)));
+    quotas.extend(lines.all(STATE).filter_map(|line| dictionary(line, lines)));
+    quotas.extend(lines.all(USED_OF_LIMIT).filter_map(used_of_limit));
+    for family in FAMILIES {
+        for quota in lines.all(family.remaining).filter_map(|line| separate(family, line, lines)) {
+            // Servers that move to a newer dialect often keep sending the older one too.
+            let counts = |quota: &Advertised| (quota.unit, quota.remaining, quota.limit);
+            let same = |other: &&mut Advertised| counts(other) == counts(&quota);
+            match quotas.iter_mut().find(same).filter(|_| quota.limit.is_some()) {
+                Some(known) => known.reset = known.reset.or(quota.reset),
+                None => quotas.push(quota),
+            }
+        }
     }
-    let relative = lines.first(Field::ResetAfter).filter(|_| family == Family::X);
-    let reset = relative
-        .and_then(time::seconds)
-        .or_else(|| time::reset(lines.first(Field::Reset(family))?, lines));
+    quotas
+}
+
+/// The longest reset that comes with no count of what is left.
+pub(super) fn bare_reset(lines: &Lines<'_>) -> Option<Duration> {
+    let bare = FAMILIES.iter().filter(|family| lines.first(family.remaining).is_none());
+    bare.filter_map(|family| reset(family, lines)).max()
+}
+
+/// `X-RateLimit-Remaining: 7` and the like.
+fn separate(family: &Family, remaining: &str, lines: &Lines<'_>) -> Option<Advertised> {
     // Early drafts list the policies after the limit: `20, 20;w=60`.
-    let limits = || members(lines, Field::Limit(family));
+    let limits = || members(lines, family.limit);
     let limit = limits().next().map(item).and_then(count);
-    let window = window_of(limit, limits().chain(members(lines, Field::Policy)));
-    Some(Advertised { remaining, reset, limit, window })
+    let of_family = || match family.window {
+        Window::Unstated => None,
+        Window::Millis(name) => time::millis(lines.first(name)?).filter(|time| !time.is_zero()),
+        Window::Implied(name, window) => lines.first(name).map(|_| window),
+    };
+    Some(Advertised {
+        unit: family.unit,
+        remaining: count(item(remaining))?,
+        reset: reset(family, lines),
+        until_whole: family.until_whole,
+        limit,
+        window: window_of(limit, limits().chain(members(lines, POLICY))).or_else(of_family),
+    })
+}
+
+fn reset(family: &Family, lines: &Lines<'_>) -> Option<Duration> {
+    lines.each(family.reset).find_map(|text| time::reset(text, || lines.now()))
 }
 
 /// Draft 7: `limit=20, remaining=7, reset=9`.
 fn dictionary(line: &str, lines: &Lines<'_>) -> Option<Advertised> {
     let get = |key| values(line, ',', key).next().map(item);
-    let remaining = count(get("remaining")?)?;
     let limit = get("limit").and_then(count);
-    let window = window_of(limit, members(lines, Field::Policy));
-    Some(Advertised { remaining, reset: get("reset").and_then(time::seconds), limit, window })
+    Some(Advertised {
+        remaining: count(get("remaining")?)?,
+        reset: get("reset").and_then(time::seconds),
+        limit,
+        window: window_of(limit, members(lines, POLICY)),
+        ..Advertised::default()
+    })
 }
 
-/// Drafts 8 to 11, `"api";r=7;t=9`, and draft 12, `"api";a=7;w=9`.
+/// Drafts 8 to 11, `"api";r=7;t=9`, and draft 12, `"api";a=7;w=9`, whose names ignore case.
 fn named(state: &str, lines: &Lines<'_>) -> Option<Advertised> {
     let (remaining, reset) = match parameter(state, "r") {
         Some(remaining) => (remaining, parameter(state, "t")),
         None => (parameter(state, "a")?, parameter(state, "w")),
     };
-    let name = item(state);
-    let policy = members(lines, Field::Policy).find(|policy| item(policy) == name).unwrap_or("");
+    let (name, policies) = (item(state), || members(lines, POLICY));
+    let policy = policies()
+        .find(|policy| item(policy) == name)
+        .or_else(|| policies().find(|policy| item(policy).eq_ignore_ascii_case(name)))
+        .unwrap_or("");
     // The draft has spelled the default unit both ways.
     if parameter(policy, "qu").is_some_and(|unit| !matches!(unit, "request" | "requests")) {
         return None;
@@ -79,15 +130,16 @@ fn named(state: &str, lines: &Lines<'_>) -> Option<Advertised> {
         reset: reset.and_then(time::seconds),
         limit: parameter(policy, "q").and_then(count),
         window: window(policy),
+        ..Advertised::default()
     })
 }
 
-/// Shopify's `32/40`.
+/// `32/40`.
 fn used_of_limit(line: &str) -> Option<Advertised> {
     let (used, limit) = line.split_once('/')?;
     let (used, limit) = (count(used)?, count(limit)?);
     let remaining = limit.saturating_sub(used);
-    Some(Advertised { remaining, reset: None, limit: Some(limit), window: None })
+    Some(Advertised { remaining, limit: Some(limit), ..Advertised::default() })
 }
 
 /// The window of the unnamed policy, such as `20;w=60`, that has this limit.
@@ -100,8 +152,8 @@ fn window(policy: &str) -> Option<Duration> {
     parameter(policy, "w").and_then(time::seconds).filter(|window| !window.is_zero())
 }
 
-fn members<'a>(lines: &Lines<'a>, field: Field) -> impl Iterator<Item = &'a str> {
-    lines.all(field).flat_map(|line| split(line, ',')).take(MAX_MEMBERS)
+fn members<'a>(lines: &Lines<'a>, name: &'static str) -> impl Iterator<Item = &'a str> {
+    lines.all(name).flat_map(|line| split(line, ',')).take(MAX_MEMBERS)
 }
 
 /// A list member without its parameters.

@@ -1,13 +1,11 @@
-//! The many ways in which servers write a time.
+//! The many ways in which servers write a time. Field names never settle the unit, so values must.
 
 use std::time::{Duration, SystemTime};
 
-use super::lines::{Field, Lines};
-
-/// No quota lasts 31 years, so a reset of this many seconds is a Unix time, from 2001 on.
-const EPOCH_SECONDS: u64 = 1_000_000_000;
-const EPOCH_MILLIS: u64 = EPOCH_SECONDS * 1_000;
-const TOO_LARGE: u64 = EPOCH_MILLIS * 1_000;
+/// No quota lasts 31 years, so a number from here on is a Unix time, in 2001 or later.
+const FIRST_UNIX_TIME: u64 = 1_000_000_000;
+/// `Retry-After` is defined as a delay, so it is read as a Unix time only this close to the present.
+const NEAR: Duration = Duration::from_secs(366 * 86_400);
 
 /// Reads digits with an optional fraction, saturating.
 pub(super) fn seconds(text: &str) -> Option<Duration> {
@@ -20,32 +18,45 @@ pub(super) fn seconds(text: &str) -> Option<Duration> {
     Some(Duration::new(whole.parse().unwrap_or(u64::MAX), nanos))
 }
 
-/// gRPC's wait. `None` forbids a retry.
-pub(super) fn pushback(text: &str) -> Option<Duration> {
-    text.parse::<i32>().ok()?.try_into().ok().map(Duration::from_millis)
+pub(super) fn millis(text: &str) -> Option<Duration> {
+    seconds(text).map(|number| number / 1_000)
 }
 
-/// The wait in `retry-after-ms`, or else the longest in `Retry-After`. A past date states none.
-pub(super) fn retry_after(lines: &Lines<'_>) -> Option<Duration> {
-    let precise = lines.first(Field::RetryAfterMs).and_then(seconds).map(|millis| millis / 1_000);
-    let until = |date| httpdate::parse_http_date(date).ok()?.duration_since(lines.now()).ok();
-    let wait = |text| seconds(text).or_else(|| until(text));
-    precise.or_else(|| lines.all(Field::RetryAfter).filter_map(wait).max())
-}
-
-/// The time until a quota resets. Field names never settle the unit, so the value has to.
-pub(super) fn reset(text: &str, lines: &Lines<'_>) -> Option<Duration> {
-    let moment = match seconds(text) {
-        Some(number) => match number.as_secs() {
-            ..EPOCH_SECONDS => return Some(number),
-            EPOCH_SECONDS..EPOCH_MILLIS => SystemTime::UNIX_EPOCH.checked_add(number)?,
-            EPOCH_MILLIS..TOO_LARGE => SystemTime::UNIX_EPOCH.checked_add(number / 1_000)?,
-            TOO_LARGE.. => return None,
-        },
-        None => match httpdate::parse_http_date(text).or_else(|_| humantime::parse_rfc3339(text)) {
-            Ok(moment) => moment,
-            Err(_) => return humantime::parse_duration(text).ok(),
-        },
+/// The wait in one `Retry-After` line. A time in the past states none.
+pub(super) fn retry_after(text: &str, now: impl Fn() -> SystemTime) -> Option<Duration> {
+    let Some(number) = seconds(text) else {
+        return date(text).map_or_else(|| with_units(text), |at| at.duration_since(now()).ok());
     };
-    Some(moment.duration_since(lines.now()).unwrap_or_default())
+    match unix_time(number).map(|at| at.duration_since(now())) {
+        Some(Ok(ahead)) if ahead < NEAR => Some(ahead),
+        Some(Err(behind)) if behind.duration() < NEAR => None,
+        _ => Some(number),
+    }
+}
+
+/// The time until a quota resets.
+pub(super) fn reset(text: &str, now: impl Fn() -> SystemTime) -> Option<Duration> {
+    let at = match (seconds(text), date(text)) {
+        (Some(delay), _) if delay.as_secs() < FIRST_UNIX_TIME => return Some(delay),
+        (Some(number), _) => unix_time(number)?,
+        (None, Some(date)) => date,
+        (None, None) => return humantime::parse_duration(text).ok(),
+    };
+    Some(at.duration_since(now()).unwrap_or_default())
+}
+
+/// A Unix time in seconds, milliseconds, microseconds or nanoseconds.
+fn unix_time(number: Duration) -> Option<SystemTime> {
+    let plausible = FIRST_UNIX_TIME..FIRST_UNIX_TIME * 10;
+    let mut readings = (0..4).map(|unit| number / 1_000u32.pow(unit));
+    SystemTime::UNIX_EPOCH.checked_add(readings.find(|time| plausible.contains(&time.as_secs()))?)
+}
+
+fn date(text: &str) -> Option<SystemTime> {
+    httpdate::parse_http_date(text).or_else(|_| humantime::parse_rfc3339(text)).ok()
+}
+
+/// A duration as Go prints it: `1m30s`.
+fn with_units(text: &str) -> Option<Duration> {
+    humantime::parse_duration(text).ok().filter(|_| !text.contains([' ', 'M']))
 }

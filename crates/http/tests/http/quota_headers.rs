@@ -59,8 +59,13 @@ fn a_client_reads_back_what_a_server_wrote_whatever_the_name() {
             let mut response = Response::new(());
             style.write(response.headers_mut(), name, &quota(20, 7, 9));
             let window = (style != XRateLimit).then_some(secs(60));
-            let expected =
-                Advertised { remaining: 7, reset: Some(secs(9)), limit: Some(20), window };
+            let expected = Advertised {
+                remaining: 7,
+                reset: Some(secs(9)),
+                limit: Some(20),
+                window,
+                ..Advertised::default()
+            };
             assert_eq!(Hints::read(&(&response).into()).quota, Some(expected), "{style:?} {name}");
         }
     }
