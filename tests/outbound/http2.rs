@@ -22,10 +22,15 @@ fn hyper<B: Body<Data: Send> + Send>() -> Client<HttpConnector, B> {
     Client::builder(TokioExecutor::new()).http2_only(true).build_http()
 }
 
-/// A server that resets its first stream with `reason`, and ends the others with gRPC's NOT_FOUND
-/// under status 200.
 pub(crate) async fn resets_once(reason: Reason) -> String {
-    let streams = Arc::new(AtomicUsize::new(0));
+    resets(reason, 1).await.0
+}
+
+/// A server that resets its first `count` streams with `reason`, and ends the others with gRPC's
+/// NOT_FOUND under status 200. Gives its URL and its count of streams.
+pub(crate) async fn resets(reason: Reason, count: usize) -> (String, Arc<AtomicUsize>) {
+    let seen = Arc::new(AtomicUsize::new(0));
+    let streams = seen.clone();
     let serve = move |socket| {
         let streams = streams.clone();
         async move {
@@ -33,7 +38,7 @@ pub(crate) async fn resets_once(reason: Reason) -> String {
             let mut unread = Vec::new();
             while let Some(Ok((request, mut respond))) = connection.accept().await {
                 unread.push(request);
-                if streams.fetch_add(1, SeqCst) == 0 {
+                if streams.fetch_add(1, SeqCst) < count {
                     respond.send_reset(reason);
                 } else {
                     let head = Response::builder().header("grpc-status", 5).body(()).unwrap();
@@ -42,7 +47,7 @@ pub(crate) async fn resets_once(reason: Reason) -> String {
             }
         }
     };
-    format!("http://{}/", listen(serve).await)
+    (format!("http://{}/", listen(serve).await), seen)
 }
 
 fn post(url: &str) -> Request<Full<Bytes>> {

@@ -3,6 +3,7 @@
 
 mod batch;
 mod config;
+mod connecting;
 #[cfg(feature = "http2")]
 mod http2;
 mod hyper_client;
@@ -11,6 +12,8 @@ mod outage;
 mod own_server;
 #[cfg(feature = "reqwest")]
 mod reqwest_client;
+#[cfg(feature = "http2")]
+mod sent_once;
 mod sockets;
 mod stack;
 #[cfg(feature = "tls")]

@@ -14,11 +14,16 @@ use crate::http2::resets_once;
 use crate::mock::{ms, no_backoff};
 use crate::sockets::{assert_uploaded, closed_port, http1, layer, listen, retries, upload};
 
-/// A client that makes no retries of its own, and takes no proxy from the environment.
+/// A client that makes no retries of its own.
 pub(crate) fn plain() -> ClientBuilder {
+    defaults().retry(reqwest::retry::never())
+}
+
+/// reqwest's defaults, but with no proxy or certificates from the environment.
+pub(crate) fn defaults() -> ClientBuilder {
     #[cfg(feature = "tls")]
     crate::tls::provider();
-    let builder = Client::builder().no_proxy().retry(reqwest::retry::never());
+    let builder = Client::builder().no_proxy();
     #[cfg(feature = "tls")]
     let builder = builder.tls_certs_only([]);
     builder
@@ -33,7 +38,7 @@ fn with_middleware<P>(layer: &OutboundLayer<P>) -> ClientWithMiddleware {
 }
 
 /// Sends the request in a task of its own, by the one adapter or the other.
-async fn send<P>(
+pub(crate) async fn send<P>(
     layer: &OutboundLayer<P>,
     as_middleware: bool,
     request: reqwest::RequestBuilder,

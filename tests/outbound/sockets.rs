@@ -76,15 +76,27 @@ impl Inbox {
 /// `answer` gives and n as the body, or closes the connection if that is `None`. A redirect leads
 /// to `/moved`.
 pub(crate) async fn http1(answer: fn(usize) -> Option<u16>) -> (String, Inbox) {
+    http1_with_location(answer, "/moved".into()).await
+}
+
+#[cfg(feature = "reqwest")]
+pub(crate) async fn redirects_to(status: u16, location: String) -> (String, Inbox) {
+    http1_with_location(move |_| Some(status), location).await
+}
+
+async fn http1_with_location(
+    answer: impl Fn(usize) -> Option<u16> + Copy + Send + 'static,
+    location: String,
+) -> (String, Inbox) {
     let inbox = Inbox::default();
     let shared = inbox.clone();
     let service = hyper::service::service_fn(move |request| {
-        let inbox = shared.clone();
+        let (inbox, location) = (shared.clone(), location.clone());
         async move {
             let nth = inbox.receive(request).await?;
             let head = Response::builder().status(answer(nth).ok_or("close")?);
             let body = Full::new(Bytes::from(nth.to_string()));
-            Ok::<_, BoxError>(head.header("location", "/moved").body(body)?)
+            Ok::<_, BoxError>(head.header("location", location).body(body)?)
         }
     });
     let serve = move |socket| {

@@ -32,6 +32,8 @@ pub struct Failure {
     pub(crate) forbidden: bool,
     /// The wait that the server asked for.
     pub(crate) wait: Option<Duration>,
+    /// The retries that the client made by itself, which count as attempts.
+    pub(crate) inner_retries: u32,
     /// The request's own limit on attempts.
     pub(crate) attempts: Option<u32>,
 }
@@ -71,7 +73,7 @@ impl Series {
         let ensure = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
         let Situation { budget, now, time_left, can_resend } = situation;
 
-        self.failed = self.failed.saturating_add(1);
+        self.failed = self.failed.saturating_add(1 + failure.inner_retries);
         let free = failure.paced && budget.note_refusal(now);
         self.excused = EXCUSED_REFUSALS.min(self.excused + u32::from(free));
 

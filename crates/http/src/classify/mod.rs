@@ -5,7 +5,7 @@ mod clients;
 
 use std::any::Any;
 use std::error::Error as StdError;
-use std::{io, iter};
+use std::{fmt, io, iter};
 
 use tower_weir_core::{BoxError, Error};
 
@@ -23,17 +23,59 @@ pub enum Fate {
 }
 
 impl Fate {
-    /// Reads `error` and everything behind it.
+    /// Reads `error` and its causes. The outermost that has a verdict decides.
+    ///
+    /// A cause proves that the request was never sent only through wrappers that are known to stand
+    /// for that one request. Any other may come from a second request, made after the first took
+    /// effect: a redirect that reqwest followed, or a service's call to its own database.
     pub fn of(error: &AnyError) -> Self {
+        let mut links = chain(error).skip_while(|link| link.is::<Error>()).peekable();
+        let says_so_itself = links.peek().is_some_and(|link| {
+            link.is::<Unsent>() || io_kind(*link) == Some(io::ErrorKind::ConnectionRefused)
+        });
+        if says_so_itself {
+            return Self::NeverSent;
+        }
         #[cfg(feature = "hyper")]
-        if let Some(fate) = chain(error).find_map(clients::fate) {
-            return fate;
+        {
+            let mut same_request = true;
+            for link in links {
+                match clients::fate(link) {
+                    Some(Self::NeverSent) if !same_request => break,
+                    Some(fate) => return fate,
+                    None => same_request &= clients::is_one_request(link),
+                }
+            }
         }
-        // Only an attempt to connect can be refused.
-        match chain(error).filter_map(io_kind).last() {
-            Some(io::ErrorKind::ConnectionRefused) => Self::NeverSent,
-            _ => Self::PossiblyProcessed,
-        }
+        Self::PossiblyProcessed
+    }
+}
+
+/// An adapter's proof that a request was never sent, where the client's own error gives none.
+#[derive(Debug)]
+pub struct Unsent {
+    /// The client's error.
+    pub error: BoxError,
+    /// How often the client tried by itself. Each try counts as an attempt.
+    pub tries: u32,
+}
+
+impl Unsent {
+    /// How many attempts `error` stands for.
+    pub fn attempts_in(error: &AnyError) -> u32 {
+        chain(error).find_map(|link| link.downcast_ref::<Self>()).map_or(1, |unsent| unsent.tries)
+    }
+}
+
+impl fmt::Display for Unsent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl StdError for Unsent {
+    fn source(&self) -> Option<&AnyError> {
+        Some(&*self.error)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::error::Error as StdError;
 
-use tower_weir_http::classify::Fate;
+use tower_weir_http::classify::{Fate, Unsent};
 use tower_weir_http::hints::Hints;
 use tower_weir_http::{Paced, RequestHead, ResponseHead, grpc};
 
@@ -74,6 +74,7 @@ pub(super) fn judge(
         }
         Err(error) => {
             let fate = error.map_or(Fate::PossiblyProcessed, |error| Fate::of(error));
+            failure.inner_retries = error.map_or(0, |error| Unsent::attempts_in(error) - 1);
             failure.may_duplicate &= fate != Fate::NeverSent;
             fate != Fate::Permanent
         }

@@ -4,6 +4,8 @@
 //! The adapters box their futures, as the clients that they wrap do, and so have plain names.
 
 #[cfg(feature = "reqwest")]
+mod exchanges;
+#[cfg(feature = "reqwest")]
 pub(crate) mod reqwest;
 #[cfg(feature = "reqwest-middleware")]
 pub(crate) mod reqwest_middleware;

@@ -6,7 +6,7 @@ use http::Extensions;
 use reqwest::{Body, Client, Request, Response, ResponseBuilderExt};
 use tower::{Service, ServiceExt, service_fn};
 
-use super::BoxFuture;
+use super::{BoxFuture, exchanges};
 use crate::{Cost, Error, OutboundLayer, Replay, ReplayBody, RetryOverride};
 
 type Execution = BoxFuture<'static, Result<Response, Error>>;
@@ -22,9 +22,8 @@ impl<P, C> OutboundLayer<P, C> {
     /// Wraps a `reqwest::Client`. A body in memory can always be sent again, and a stream up to
     /// the replay cap.
     ///
-    /// reqwest follows redirects beneath the layer, and reports a failure to connect after one just
-    /// as it does before one. If a POST may redirect to a host that is down, give the client
-    /// `redirect::Policy::none()`, or that POST would be taken for unsent and repeated.
+    /// reqwest follows redirects beneath the layer. A request that was redirected has been sent, so
+    /// if a later hop fails, it is repeated only if it is idempotent.
     pub fn reqwest(&self, client: Client) -> ReqwestClient
     where
         C: Cost<http::Request<ReplayBody<Body>>> + Send + Sync + 'static,
@@ -106,10 +105,10 @@ where
         if is_stream {
             *request.body_mut() = Some(Body::wrap(stream));
         }
-        let response = transport(request);
+        let response = exchanges::observe(transport(request));
         Box::pin(async { response.await.map(into_http) })
     });
-    layer.layer(client).oneshot(outer).await.map(Response::from)
+    layer.layer(client).oneshot(outer).await.map(Response::from).map_err(exchanges::unmarked)
 }
 
 /// reqwest's own conversion loses the URL, which it looks for in an extension on the way back.

@@ -12,7 +12,7 @@ use crate::{Cost, Error, OutboundLayer, Replay, ReplayBody, UnitCost};
 /// An [`OutboundLayer`] as a reqwest-middleware.
 ///
 /// The layer sees what `with_extension` adds, such as a [`RetryOverride`](crate::RetryOverride).
-/// Errors of reqwest and of later middleware come back as they were. A refusal or an attempt
+/// Errors of reqwest and of later middleware come back as they were. A rejection or an attempt
 /// timeout is an `Error::Middleware` that downcasts to this crate's [`Error`].
 pub struct ReqwestMiddleware<C = UnitCost>(OutboundLayer<Replay, C>);
 

@@ -13,7 +13,7 @@ use crate::{BoxError, Cost, Error, OutboundLayer, Reason, Rejection, ReplayBody}
 
 /// A tonic `Channel` beneath an [`OutboundLayer`]. Give it to a generated client in its place.
 ///
-/// A refusal reaches the caller as `UNAVAILABLE` from the breaker, `RESOURCE_EXHAUSTED` from the
+/// A rejection reaches the caller as `UNAVAILABLE` from the breaker, `RESOURCE_EXHAUSTED` from the
 /// limiter, or `DEADLINE_EXCEEDED`. The status's `source()` is then the [`Rejection`].
 #[derive(Clone, Debug)]
 pub struct TonicChannel(BoxCloneSyncService<Request<Body>, Response<Body>, Status>);
