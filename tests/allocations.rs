@@ -125,6 +125,8 @@ async fn a_line_keeps_room_for_the_usual_few_and_gives_back_what_a_rush_took() {
         };
         allocation_counter::measure(rush).bytes_current
     };
+    // The first rush starts the timer task, which has no turn to end in between.
+    bytes_kept_after(5_000);
     let kept = bytes_kept_after(1_024);
     assert!(kept > 1_024);
     assert_eq!(bytes_kept_after(5_000), -kept);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderValue, Response};
 use tower_weir_core::Quota;
 use tower_weir_http::QuotaHeaders::*;
-use tower_weir_http::hints::Hints;
+use tower_weir_http::internal::hints::Hints;
 
 /// The first byte of each input line chooses its name, so that the effort goes into values.
 const NAMES: [&str; 25] = [

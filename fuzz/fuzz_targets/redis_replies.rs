@@ -68,8 +68,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let cost = [0, 1, count.div_ceil(2), count][pick(terms, 6)];
     let mut charges = [Charge::new(KeyId::GLOBAL, rule, cost); 2];
     (charges[0].ahead, charges[1].limit) = (u64::from(call), "further");
-    let [take, from_line] = [false, true].map(|from_line| Action::Take { from_line });
-    let action = [take, from_line, Action::Peek, take][pick(call, 0)];
+    let [take, queued] = [false, true].map(|queued| Action::Take { queued });
+    let action = [take, queued, Action::Peek, take][pick(call, 0)];
     let charges = &charges[..1 + pick(call, 2) % 2];
     let mut request = Request::new("api", action, charges);
     request.pause_key = (pick(call, 2) > 1).then_some(KeyId::GLOBAL);

@@ -85,7 +85,8 @@ async fn time_in_line_counts_against_the_deadline_but_not_against_the_backend() 
     let (client, start) = (layer.layer(server), Instant::now());
     let mut results = join_all((0..6).map(|_| client.clone().oneshot(get("a")))).await;
 
-    assert_eq!(start.elapsed(), ms(3_500));
+    // The two that could not leave in time were rejected at once.
+    assert_eq!(start.elapsed(), ms(3_050));
     assert!(results.split_off(4).into_iter().all(|late| reason(late) == Reason::DeadlineExceeded));
     assert!(results.iter().all(Result::is_ok));
     assert_eq!(arrivals.at("a"), [0, 1_000, 2_000, 3_000]);

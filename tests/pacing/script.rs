@@ -14,6 +14,7 @@ use tower_weir::{
     BurstBucketLayer, Error, EventKind, LimiterBuilder, LimiterHandle, Outbound, Rate,
     RateLimitLayer,
 };
+use tower_weir_limiter::internal::erase;
 
 pub(crate) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -30,11 +31,11 @@ pub(crate) fn status(code: u16) -> Builder {
 pub(crate) type Limiter = LimiterBuilder<(), Outbound>;
 
 pub(crate) fn metronome(per_second: u32) -> Limiter {
-    RateLimitLayer::outbound(Rate::per_second(per_second)).of_either_kind()
+    erase(RateLimitLayer::outbound(Rate::per_second(per_second)))
 }
 
 pub(crate) fn bucket(per_second: u32, burst: u32) -> Limiter {
-    BurstBucketLayer::outbound(Rate::per_second(per_second), burst).of_either_kind()
+    erase(BurstBucketLayer::outbound(Rate::per_second(per_second), burst))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,7 +90,7 @@ impl Stage {
             assert_eq!(event.host, Some("api"));
             changes.lock().unwrap().changes.push(change);
         });
-        let layer = limiter.build_bare().unwrap();
+        let layer = limiter.build().unwrap();
         Self { client: BoxCloneService::new(layer.layer(server)), record, handle: layer.handle() }
     }
 

@@ -3,4 +3,6 @@
 mod backend;
 mod contract;
 mod cooperation;
+mod functions;
 mod stack;
+mod waiting;

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tower_weir_core::time::{LONGEST, Nanos, nanos};
+use tower_weir_core::internal::{LONGEST, Nanos, nanos};
 use tower_weir_core::{ConfigError, Quota, Rate};
 use tower_weir_limiter::algorithm::{Algorithm, Shape, Stamp, div_ceil, rescale};
 

@@ -1,11 +1,14 @@
-use tower_weir_limiter::family::{LimiterLayer, Recipe};
+use tower_weir_limiter::internal::{Factory, LimiterLayer, builder, limit, limiter_layer};
+use tower_weir_limiter::{
+    DefaultReject, LayerKind, Limit, LimiterBuilder, LimiterConfig, Plain, Rate, UnitCost,
+};
 #[cfg(feature = "http")]
 use tower_weir_limiter::{Inbound, Outbound};
-use tower_weir_limiter::{Limit, LimiterBuilder, LimiterConfig, Plain, Rate, Standard, UnitCost};
 
 use crate::Bucket;
 
-const BUCKET: Recipe = Recipe::of::<Bucket>();
+const KIND: LayerKind = LayerKind::BurstBucket;
+const BUCKET: Factory = Factory::of::<Bucket>();
 
 /// A token bucket: it starts full, holds exactly `burst` tokens and refills at the rate.
 ///
@@ -15,10 +18,10 @@ const BUCKET: Recipe = Recipe::of::<Bucket>();
 /// No more than `burst` calls leave at once, and tokio's timer ticks once a millisecond. To reach
 /// a high rate while calls wait, give a burst of at least two milliseconds' worth.
 ///
-/// `M` is the mode, `C` the [`Cost`](crate::Cost) hook and `R` the way that it refuses.
-pub struct BurstBucketLayer<M = Plain, C = UnitCost, R = Standard>(LimiterLayer<M, C, R>);
+/// `M` is the mode, `C` the [`Cost`](crate::Cost) hook and `R` the way that it rejects.
+pub struct BurstBucketLayer<M = Plain, C = UnitCost, R = DefaultReject>(LimiterLayer<M, C, R>);
 
-tower_weir_limiter::limiter_layer!(BurstBucketLayer, BurstBucket);
+limiter_layer!(BurstBucketLayer);
 
 impl BurstBucketLayer {
     /// For any service. A call over the limit waits its turn.
@@ -40,23 +43,23 @@ impl BurstBucketLayer {
 
     /// [`builder`](Self::builder), starting from loaded settings.
     pub fn builder_from(config: LimiterConfig) -> LimiterBuilder<Self> {
-        LimiterBuilder::new(Plain, config, BUCKET, BUCKET)
+        builder(KIND, config, BUCKET, BUCKET)
     }
 
     /// [`inbound`](Self::inbound), starting from loaded settings.
     #[cfg(feature = "http")]
     pub fn inbound_from(config: LimiterConfig) -> LimiterBuilder<Self, Inbound> {
-        LimiterBuilder::new(Inbound, config, BUCKET, BUCKET)
+        builder(KIND, config, BUCKET, BUCKET)
     }
 
     /// [`outbound`](Self::outbound), starting from loaded settings.
     #[cfg(feature = "http")]
     pub fn outbound_from(config: LimiterConfig) -> LimiterBuilder<Self, Outbound> {
-        LimiterBuilder::new(Outbound, config, BUCKET, BUCKET)
+        builder(KIND, config, BUCKET, BUCKET)
     }
 
     /// A bucket to add to either limiter with [`and`](LimiterBuilder::and).
     pub fn limit(rate: Rate, burst: u32) -> Limit {
-        Limit::new(BUCKET, rate, Some(burst))
+        limit(BUCKET, rate, Some(burst))
     }
 }

@@ -27,8 +27,6 @@
 mod bucket;
 mod layer;
 
-#[doc(hidden)]
 pub use bucket::Bucket;
 pub use layer::BurstBucketLayer;
-pub use tower_weir_limiter::prelude::*;
-pub use tower_weir_limiter::store;
+pub use tower_weir_limiter::*;

@@ -1,10 +1,10 @@
-//! Wakes a task that waits in `poll_ready` when its breaker may have changed its mind.
+//! Wakes a task that waits in `poll_ready` when a circuit's state may have changed.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::Nanos;
 
 use crate::common::Common;
 

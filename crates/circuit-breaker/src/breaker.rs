@@ -1,98 +1,96 @@
-//! The state of one layer: its circuits, by key.
+//! The breaker as a policy: its circuits, by key.
 
 use std::sync::Arc;
 
-use tower_weir_core::registry::Registry;
-use tower_weir_core::striped::{Lease, STRIPES};
-use tower_weir_core::sync::Mutex;
-use tower_weir_core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tower_weir_core::internal::{
+    AnyKey, LocalArc, Mode, ModeSettings, Mutex, Registry, Role, STRIPES, Settings,
+    atomic::{AtomicBool, Ordering::Relaxed},
+    ensure_unchanged,
+};
 use tower_weir_core::{ConfigError, KeyId};
-#[cfg(feature = "http")]
-use tower_weir_http::{Key, host_label};
 
-use crate::BreakerConfig;
-use crate::builder::Draft;
+use crate::blocked::Blocked;
 use crate::circuit::Circuit;
-use crate::common::Common;
-use crate::mode::Mode;
-use crate::rules::Rules;
-use crate::shut::Shut;
+use crate::common::{Common, Live};
+use crate::parameters::Parameters;
+use crate::{BreakerConfig, BreakerPermit};
 
 #[derive(Debug)]
-pub struct Breaker {
+pub(crate) struct Breaker {
     pub(crate) common: Arc<Common>,
     pub(crate) circuits: Registry<Circuit>,
+    /// What its circuits are kept by, unless it has just one.
+    pub(crate) key: Option<AnyKey>,
     has_circuits: AtomicBool,
-    #[cfg(feature = "http")]
-    pub(crate) key: Key,
     inbound: bool,
-    pub(crate) config: Mutex<BreakerConfig>,
+    /// Held while the settings change, so that changes take turns.
+    changing: Mutex<()>,
 }
 
 impl Breaker {
-    pub(crate) fn new<M: Mode>(draft: Draft) -> Result<Self, ConfigError> {
-        let rules = Rules::new(&draft.config, M::INBOUND)?;
-        #[cfg(feature = "http")]
-        let draft = Draft { judges: draft.judges.in_mode::<M>(), ..draft };
+    pub(crate) fn new<M: Mode>(
+        settings: Settings<BreakerConfig>,
+        mode: &mut M,
+    ) -> Result<Self, ConfigError> {
+        let (Settings { config, reporter, key, .. }, inbound) =
+            (settings, M::ROLE == Role::Inbound);
+        let params = Parameters::new(&config, inbound)?;
+        let key = M::resolve_key(key.as_ref(), config.key.as_ref())?;
         let breaker = Self {
-            #[cfg(feature = "http")]
-            key: draft.key::<M>()?,
-            circuits: Registry::new(draft.config.max_keys),
+            key: mode.configure(ModeSettings { key: key.as_ref(), ..ModeSettings::default() })?,
+            circuits: Registry::new(config.max_keys),
+            common: Arc::new(Common::new(config, params, reporter)),
             has_circuits: AtomicBool::new(false),
-            inbound: M::INBOUND,
-            config: Mutex::new(draft.config.clone()),
-            common: Arc::new(Common::new(rules, draft)),
+            inbound,
+            changing: Mutex::default(),
         };
-        #[cfg(feature = "http")]
-        if !breaker.key.is_global() {
-            return Ok(breaker);
-        }
         // The only circuit is there from the start, so that `poll_ready` always has it to ask.
-        breaker.circuit(KeyId::GLOBAL, || None);
+        if breaker.key.is_none() {
+            breaker.circuit(KeyId::GLOBAL, || None);
+        }
         Ok(breaker)
     }
 
-    /// What events call the circuit of `uri`. Only hosts are shown: other keys may be secrets.
-    #[cfg(feature = "http")]
-    pub(crate) fn host(&self, uri: &http::Uri) -> Option<Box<str>> {
-        host_label(uri).filter(|_| self.key.is_host()).map(Box::from)
-    }
-
-    /// The circuit of `key`. `host` names a new one in events.
+    /// The circuit of `key`. `host` names a new one in events, if the keys are hosts.
     #[inline(always)]
-    pub(crate) fn circuit(
+    pub(crate) fn circuit<'a>(
         &self,
         key: KeyId,
-        host: impl Fn() -> Option<Box<str>>,
-    ) -> Lease<Circuit> {
+        host: impl Fn() -> Option<&'a str>,
+    ) -> LocalArc<Circuit> {
         self.circuits.get(key, &self.common.clock, || {
             // Stripes take 2 KB, and pay off only for the first key, which is found without a lock.
             let stripes = if self.has_circuits.swap(true, Relaxed) { 1 } else { STRIPES };
-            Circuit::new(self.common.clone(), host(), stripes)
+            let host = host().filter(|_| self.key.as_ref().is_some_and(|key| key.is_host()));
+            Circuit::new(self.common.clone(), host.map(Box::from), stripes)
         })
     }
 
-    /// Why the next call will be refused, as far as that can be told without seeing its key.
+    /// A permit for the only circuit. It is not admitted yet.
     #[inline]
-    pub(crate) fn shut(&self) -> Option<Shut> {
-        self.circuits.sole()?.shut().filter(|_| !self.common.observes_only())
+    pub(crate) fn permit(&self) -> BreakerPermit {
+        BreakerPermit::new(self.circuit(KeyId::GLOBAL, || None))
+    }
+
+    /// Why the next call will be rejected, as far as that can be told without seeing its key.
+    #[inline]
+    pub(crate) fn blocked(&self) -> Option<Blocked> {
+        self.circuits.sole()?.blocked().filter(|_| !self.common.settings().params.observe_only)
     }
 
     pub(crate) fn apply(&self, config: &BreakerConfig) -> Result<(), ConfigError> {
-        let rules = Rules::new(config, self.inbound)?;
-        let mut current = self.config.lock();
-        ConfigError::ensure_unchanged("max_keys", current.max_keys, config.max_keys)?;
-        #[cfg(feature = "http")]
-        ConfigError::ensure_unchanged("key", &current.key, &config.key)?;
-        self.common.set_rules(rules);
-        current.clone_from(config);
-        drop(current);
-        self.refresh();
+        let (params, current) = (Parameters::new(config, self.inbound)?, self.common.settings());
+        ensure_unchanged("max_keys", current.config.max_keys, config.max_keys)?;
+        ensure_unchanged("key", &current.config.key, &config.key)?;
+        self.change(|live| (live.config, live.params) = (config.clone(), params));
         Ok(())
     }
 
-    /// Makes every circuit take up new orders at once.
-    pub(crate) fn refresh(&self) {
+    /// Changes the settings, and makes every circuit take them up at once.
+    pub(crate) fn change(&self, change: impl FnOnce(&mut Live)) {
+        let turn = self.changing.lock();
+        self.common.change(change);
+        drop(turn);
         for circuit in self.circuits.all(&self.common.clock) {
             circuit.update(|_, _| ());
         }

@@ -1,57 +1,40 @@
-use std::fmt;
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tower_weir_core::report::Reporter;
-use tower_weir_core::striped::Striped;
-use tower_weir_core::{
-    Backpressure, ConfigError, Custom, Event, LayerKind, Listener, Plain, Rejection, Standard,
-};
+use tower_weir_core::internal::{Mode, Parts, Settings, ShardedArc, shared_settings};
+use tower_weir_core::{Backpressure, ConfigError, DefaultReject, LayerKind, Plain};
 
 use crate::breaker::Breaker;
-use crate::mode::Mode;
-use crate::{BreakerConfig, CircuitBreakerLayer, EveryError, Verdict};
+use crate::{BreakerConfig, CircuitBreakerLayer, EveryError, OnError, Verdict};
 
 /// The settings of a [`CircuitBreakerLayer`]. [`build`](Self::build) checks them.
-#[derive(Clone)]
-#[must_use = "a builder does nothing until `build` is called"]
-pub struct BreakerBuilder<M = Plain, C = EveryError, R = Standard> {
-    pub(crate) draft: Draft,
-    pub(crate) classifier: C,
-    pub(crate) answer: R,
-    mode: PhantomData<fn() -> M>,
-}
-
-/// The settings that leave no mark on the layer's type.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tower_weir_circuit_breaker::CircuitBreakerLayer;
+/// let breaker = CircuitBreakerLayer::builder()
+///     .consecutive_failures(5)
+///     .open_for(Duration::from_secs(30))
+///     .build()?;
+/// # Ok::<(), tower_weir_circuit_breaker::ConfigError>(())
+/// ```
 #[derive(Clone, Debug)]
-pub(crate) struct Draft {
-    pub(crate) config: BreakerConfig,
-    pub(crate) reporter: Reporter,
-    /// A key given in code.
-    #[cfg(feature = "http")]
-    pub(crate) key: Option<tower_weir_http::Key>,
-    #[cfg(feature = "http")]
-    pub(crate) judges: crate::http::Judges,
-}
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct BreakerBuilder<M = Plain, C = EveryError, R = DefaultReject>(
+    pub(crate) Parts<Settings<BreakerConfig>, M, C, R>,
+);
 
-impl Draft {
-    pub(crate) fn with<M, C, R>(self, classifier: C, answer: R) -> BreakerBuilder<M, C, R> {
-        BreakerBuilder { draft: self, classifier, answer, mode: PhantomData }
+impl CircuitBreakerLayer {
+    /// A breaker for any service or async function, with one circuit. Every error is a failure.
+    pub fn builder() -> BreakerBuilder {
+        BreakerBuilder::new(Plain)
     }
 }
 
 impl<M> BreakerBuilder<M> {
-    pub(crate) fn new() -> Self {
-        let draft = Draft {
-            config: BreakerConfig::default(),
-            reporter: Reporter::new(LayerKind::CircuitBreaker),
-            #[cfg(feature = "http")]
-            key: None,
-            #[cfg(feature = "http")]
-            judges: crate::http::Judges::default(),
-        };
-        draft.with(EveryError, Standard)
+    pub(crate) fn new(mode: M) -> Self {
+        let policy = Settings::new(LayerKind::CircuitBreaker, BreakerConfig::default(), ());
+        Self(Parts { policy, mode, hook: EveryError, on_reject: DefaultReject })
     }
 }
 
@@ -59,19 +42,19 @@ impl<M, C, R> BreakerBuilder<M, C, R> {
     /// Trips when a call fails and at least this share of the calls in the window have failed.
     /// Default: 0.4.
     pub fn failure_ratio(mut self, ratio: f64) -> Self {
-        self.draft.config.failure_ratio = Some(ratio);
+        self.0.policy.config.failure_ratio = Some(ratio);
         self
     }
 
     /// How many calls the window must hold before a ratio can trip the breaker. Default: 10.
     pub fn min_calls(mut self, calls: u32) -> Self {
-        self.draft.config.min_calls = calls;
+        self.0.policy.config.min_calls = calls;
         self
     }
 
     /// How long a call is remembered; it may be forgotten up to 1/16 sooner. Default: 10 s.
     pub fn window(mut self, window: Duration) -> Self {
-        self.draft.config.window = window;
+        self.0.policy.config.window = window;
         self
     }
 
@@ -79,20 +62,20 @@ impl<M, C, R> BreakerBuilder<M, C, R> {
     ///
     /// It replaces the failure ratio, unless you set that too: then either trips the breaker.
     pub fn consecutive_failures(mut self, failures: u32) -> Self {
-        self.draft.config.consecutive_failures = Some(failures);
+        self.0.policy.config.consecutive_failures = Some(failures);
         self
     }
 
     /// Also trips when [`slow_ratio`](Self::slow_ratio) of the calls in the window took at least
     /// this long, and fails a probe that does. By default a slow success is a success.
     pub fn slow_after(mut self, limit: Duration) -> Self {
-        self.draft.config.slow_after = Some(limit);
+        self.0.policy.config.slow_after = Some(limit);
         self
     }
 
     /// The share of slow calls that trips the breaker. Default: 0.5.
     pub fn slow_ratio(mut self, ratio: f64) -> Self {
-        self.draft.config.slow_ratio = ratio;
+        self.0.policy.config.slow_ratio = ratio;
         self
     }
 
@@ -102,92 +85,71 @@ impl<M, C, R> BreakerBuilder<M, C, R> {
     /// Default: [`slow_after`](Self::slow_after), or else 0.9 s. On `inbound`, where any client
     /// could otherwise trip the breaker, a dropped call counts only if you set this.
     pub fn hung_after(mut self, limit: Duration) -> Self {
-        self.draft.config.hung_after = Some(limit);
+        self.0.policy.config.hung_after = Some(limit);
         self
     }
 
     /// How long the breaker stays open before it admits probes. Default: 5 s.
     pub fn open_for(mut self, period: Duration) -> Self {
-        self.draft.config.open_for = period;
+        self.0.policy.config.open_for = period;
         self
     }
 
     /// Doubles the open period each time that the probes fail, up to `cap`. Closing resets it.
     pub fn max_open_for(mut self, cap: Duration) -> Self {
-        self.draft.config.max_open_for = Some(cap);
+        self.0.policy.config.max_open_for = Some(cap);
         self
     }
 
     /// Shortens each open period by a random share of up to `ratio`, so that replicas which
     /// tripped together do not probe together. Default: 0.
     pub fn open_jitter(mut self, ratio: f64) -> Self {
-        self.draft.config.open_jitter = ratio;
+        self.0.policy.config.open_jitter = ratio;
         self
     }
 
     /// How many calls the breaker admits while half-open. Default: 5.
     pub fn probes(mut self, probes: u32) -> Self {
-        self.draft.config.probes = probes;
+        self.0.policy.config.probes = probes;
         self
     }
 
     /// The share of the probes that must succeed. The breaker closes or reopens as soon as the
     /// rest could make no difference. Default: 1, so that one failure reopens it.
     pub fn probe_ratio(mut self, ratio: f64) -> Self {
-        self.draft.config.probe_ratio = ratio;
+        self.0.policy.config.probe_ratio = ratio;
         self
     }
 
     /// When every slot is taken and the newest probe is this old, the unanswered probes lose their
     /// slots to later calls. They are not cancelled, and their answers still count. Default: 10 s.
     pub fn probe_timeout(mut self, limit: Duration) -> Self {
-        self.draft.config.probe_timeout = limit;
+        self.0.policy.config.probe_timeout = limit;
         self
     }
 
-    /// Reports each call that it would refuse, and lets it pass uncounted.
+    /// Reports each call that it would reject, and lets it pass uncounted.
     pub fn observe_only(mut self) -> Self {
-        self.draft.config.observe_only = true;
+        self.0.policy.config.observe_only = true;
         self
     }
 
-    /// Replaces every plain setting.
-    pub fn config(mut self, config: BreakerConfig) -> Self {
-        self.draft.config = config;
-        self
+    /// Decides which errors are failures, in place of "all", whatever the type of a success.
+    pub fn classify_error<F: Fn(&E) -> Verdict, E>(
+        self,
+        classify: F,
+    ) -> BreakerBuilder<M, OnError<F>, R> {
+        BreakerBuilder(self.0.with_hook(OnError(classify)))
     }
 
-    /// Names the layer in events, rejections, logs and metrics.
-    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
-        self.draft.reporter.set_name(name);
-        self
-    }
+    shared_settings!(BreakerBuilder<M, C>, BreakerConfig);
 
-    /// Calls `listener` at every refusal and change of state.
-    ///
-    /// It runs outside any lock and may call the handle. A circuit's changes arrive one at a time,
-    /// each starting from the state that the last one ended in.
-    pub fn on_event(self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.listener(listener)
-    }
-
-    /// [`on_event`](Self::on_event) for a type of your own.
-    pub fn listener(mut self, listener: impl Listener) -> Self {
-        self.draft.reporter.add_listener(listener);
-        self
-    }
-
-    /// Turns a refusal into the inner service's own result. The layer then keeps its error type.
-    pub fn on_reject<F, Res, E>(self, hook: F) -> BreakerBuilder<M, C, Custom<F>>
+    /// Checks the settings and creates the breaker's state.
+    pub fn build(self) -> Result<CircuitBreakerLayer<M, C, R>, ConfigError>
     where
-        F: Fn(Rejection) -> Result<Res, E>,
+        M: Mode,
     {
-        self.on_reject_with(hook)
-    }
-
-    /// [`on_reject`](Self::on_reject) for an [`OnReject`](crate::OnReject) of your own.
-    pub fn on_reject_with<H>(self, hook: H) -> BreakerBuilder<M, C, Custom<H>> {
-        self.draft.with(self.classifier, Custom(hook))
+        Ok(CircuitBreakerLayer(ShardedArc::new(self.0.build(Breaker::new)?.map_policy(Arc::new))))
     }
 }
 
@@ -205,7 +167,7 @@ macro_rules! classifies_results {
 
             /// [`classify`](Self::classify) for a [`Classify`](crate::Classify) of your own.
             pub fn classify_with<H>(self, classifier: H) -> BreakerBuilder<$mode, H, R> {
-                self.draft.with(classifier, self.answer)
+                BreakerBuilder(self.0.with_hook(classifier))
             }
         }
     )*};
@@ -214,29 +176,11 @@ macro_rules! classifies_results {
 classifies_results!(Plain, Backpressure);
 
 impl<C, R> BreakerBuilder<Plain, C, R> {
-    /// Reports not-ready instead of refusing, so that `LoadShed` and `Balance` steer around it.
+    /// Reports not-ready instead of rejecting, so that `LoadShed` and `Balance` steer around it.
     ///
-    /// Readiness then reserves a probe slot. A call is still refused if the circuit opens between
+    /// Readiness then reserves a probe slot. A call is still rejected if the circuit opens between
     /// `poll_ready` and `call`.
     pub fn backpressure(self) -> BreakerBuilder<Backpressure, C, R> {
-        self.draft.with(self.classifier, self.answer)
-    }
-}
-
-impl<M: Mode, C, R> BreakerBuilder<M, C, R> {
-    /// Checks the settings and creates the breaker's state.
-    pub fn build(self) -> Result<CircuitBreakerLayer<M, C, R>, ConfigError> {
-        Ok(CircuitBreakerLayer {
-            breaker: Striped::new(Breaker::new::<M>(self.draft)?),
-            classifier: self.classifier,
-            answer: self.answer,
-            mode: PhantomData,
-        })
-    }
-}
-
-impl<M, C, R> fmt::Debug for BreakerBuilder<M, C, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BreakerBuilder").field("config", &self.draft.config).finish_non_exhaustive()
+        BreakerBuilder(self.0.map_mode(|_| Backpressure))
     }
 }

@@ -1,83 +1,75 @@
-//! One circuit, shared between threads: a [`Machine`] under a lock, behind a [`Gate`].
+//! One circuit, shared between threads: a [`Machine`] under a lock, behind a [`FastPath`].
 
 use std::sync::Arc;
 use std::{mem, thread};
 
-use tower_weir_core::registry::Weighed;
-use tower_weir_core::sync::{Mutex, Padded};
-use tower_weir_core::time::Nanos;
-use tower_weir_core::{CircuitState, Reason};
+use tower_weir_core::CircuitState;
+use tower_weir_core::internal::{CachePadded, Mutex, Nanos, Weighed};
 
+use crate::blocked::Blocked;
 use crate::common::Common;
-use crate::gate::Gate;
-use crate::machine::{Machine, Outlook};
-use crate::rules::Rules;
-use crate::shut::Shut;
+use crate::fast_path::FastPath;
+use crate::machine::{Machine, State};
+use crate::parameters::Parameters;
 
 #[derive(Debug)]
 pub(crate) struct Circuit {
-    pub(crate) gate: Gate,
+    pub(crate) fast_path: FastPath,
     pub(crate) common: Arc<Common>,
     pub(crate) host: Option<Box<str>>,
-    locked: Padded<Mutex<Locked>>,
+    locked: CachePadded<Mutex<Locked>>,
 }
 
 #[derive(Debug, Default)]
 struct Locked {
     machine: Machine,
-    switches_obeyed: u64,
+    commands_obeyed: u64,
     /// Whether some thread is reporting the machine's changes. One at a time keeps them in order.
     reporting: bool,
 }
 
 impl Circuit {
     pub(crate) fn new(common: Arc<Common>, host: Option<Box<str>>, stripes: usize) -> Self {
-        Self { gate: Gate::new(stripes), common, host, locked: Padded::default() }
+        Self { fast_path: FastPath::new(stripes), common, host, locked: CachePadded::default() }
     }
 
-    /// Why a call would be refused now, if it would. This takes no probe slot.
+    /// Why a call would be rejected now, if it would. This takes no probe slot.
     #[inline]
-    pub(crate) fn shut(&self) -> Option<Shut> {
-        match self.gate.outlook() {
-            Some(Outlook::Closed(_)) => None,
-            outlook => outlook
-                .and_then(|outlook| Shut::of(outlook, || self.common.clock.now()))
-                .or_else(|| self.shut_by_machine()),
+    pub(crate) fn blocked(&self) -> Option<Blocked> {
+        match self.fast_path.state() {
+            Some(State::Closed(_)) => None,
+            state => state
+                .and_then(|state| Blocked::of(state, || self.common.clock.now()))
+                .or_else(|| self.blocked_by_machine()),
         }
     }
 
-    /// Reports a refusal, or that there would have been one if it were `enforced`.
-    #[inline]
-    pub(crate) fn report_refusal(&self, wait: Option<Nanos>, enforced: bool) {
-        self.common.report_refusal(self.host.as_deref(), Reason::CircuitOpen, wait, enforced);
-    }
-
     #[cold]
-    fn shut_by_machine(&self) -> Option<Shut> {
-        self.update(|machine, rules| Shut::of(machine.outlook(rules), || machine.now()))
+    fn blocked_by_machine(&self) -> Option<Blocked> {
+        self.update(|machine, params| Blocked::of(machine.state(params), || machine.now()))
     }
 
     /// Brings the machine up to date and runs `act` on it, then reports what changed.
     ///
     /// Listeners run before this returns and may panic, so `act` must itself hand anything that
     /// it takes from the machine to an owner.
-    pub(crate) fn update<T>(&self, act: impl FnOnce(&mut Machine, &Rules) -> T) -> T {
+    pub(crate) fn update<T>(&self, act: impl FnOnce(&mut Machine, &Parameters) -> T) -> T {
         let now = self.common.clock.now();
-        let mut guard = self.locked.0.lock();
-        let Locked { machine, switches_obeyed, reporting } = &mut *guard;
-        let orders = self.common.orders();
-        let rules = &orders.rules;
-        let before = machine.outlook(rules);
+        let mut guard = self.locked.lock();
+        let Locked { machine, commands_obeyed, reporting } = &mut *guard;
+        let live = self.common.settings();
+        let params = &live.params;
+        let before = machine.state(params);
 
-        machine.credit(self.gate.drain());
-        if mem::replace(switches_obeyed, orders.switches) != orders.switches {
-            machine.switch(orders.switch);
+        machine.credit(self.fast_path.drain());
+        if mem::replace(commands_obeyed, live.commands) != live.commands {
+            machine.obey(live.command);
         }
-        machine.advance(now, rules);
-        let result = act(machine, rules);
+        machine.advance(now, params);
+        let result = act(machine, params);
 
-        let after = machine.outlook(rules);
-        self.gate.publish(after, machine.window().bucket_end(rules.window));
+        let after = machine.state(params);
+        self.fast_path.publish(after, machine.window().bucket_end(params.window));
         // A listener that panicked during an unwind would abort the process, so the changes wait.
         let mine_to_report = !machine.changes.is_empty() && !*reporting && !thread::panicking();
         *reporting |= mine_to_report;
@@ -103,13 +95,13 @@ impl Circuit {
         }
 
         let next_change = || {
-            let mut locked = self.locked.0.lock();
+            let mut locked = self.locked.lock();
             let change = locked.machine.changes.pop_front();
             locked.reporting = change.is_some();
             change
         };
         while let Some((from, to)) = next_change() {
-            let turn = Turn(&self.locked.0);
+            let turn = Turn(&self.locked);
             self.common.report_change(self.host.as_deref(), from, to);
             mem::forget(turn);
         }
@@ -122,13 +114,13 @@ impl Weighed for Circuit {
     fn weight(&self, now: Nanos) -> u64 {
         const PROTECTING: u64 = 1 << 32;
 
-        let machine = &self.locked.0.lock().machine;
-        let rules = self.common.orders().rules;
-        let totals = machine.window().totals(now, rules.window);
-        match machine.outlook(&rules) {
+        let machine = &self.locked.lock().machine;
+        let params = self.common.settings().params;
+        let totals = machine.window().totals(now, params.window);
+        match machine.state(&params) {
             _ if machine.is_forced() => u64::MAX,
-            Outlook::OpenUntil(end) | Outlook::ProbesOut(end) if now < end => PROTECTING,
-            Outlook::Closed(_) => totals.calls.min(1) + totals.failures + totals.slow,
+            State::OpenUntil(end) | State::ProbesOut(end) if now < end => PROTECTING,
+            State::Closed(_) => totals.calls.min(1) + totals.failures + totals.slow,
             _ => 1,
         }
     }
@@ -136,8 +128,9 @@ impl Weighed for Circuit {
 
 impl Drop for Circuit {
     fn drop(&mut self) {
-        let machine = &self.locked.0.lock().machine;
-        let last_reported = machine.changes.front().map_or(machine.state(), |&(from, _)| from);
+        let machine = &self.locked.lock().machine;
+        let last_reported =
+            machine.changes.front().map_or(machine.circuit_state(), |&(from, _)| from);
         self.common.recount(last_reported, CircuitState::Closed);
     }
 }

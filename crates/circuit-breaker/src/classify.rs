@@ -1,10 +1,9 @@
 //! What the result of a call says about the backend.
 
 use std::any::Any;
-use std::error::Error as StdError;
-use std::iter;
 
-use tower_weir_core::{BoxError, Error, LayerKind, Reason, Rejection};
+use tower_weir_core::internal::causes;
+use tower_weir_core::{BoxError, Error, Outcome, OutcomeKind};
 
 /// What a result says about the backend's health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,9 +16,32 @@ pub enum Verdict {
     Ignore,
 }
 
+impl From<Outcome> for Verdict {
+    #[inline]
+    fn from(outcome: Outcome) -> Self {
+        match outcome.kind {
+            OutcomeKind::Success | OutcomeKind::CallerError | OutcomeKind::Throttled => {
+                Self::Success
+            }
+            OutcomeKind::Inconclusive => Self::Ignore,
+            _ => Self::Failure,
+        }
+    }
+}
+
+impl From<Verdict> for Outcome {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Success => Self::SUCCESS,
+            Verdict::Failure => Self::TRANSIENT,
+            Verdict::Ignore => Self::INCONCLUSIVE,
+        }
+    }
+}
+
 /// Judges results. Closures implement it; so may your structs.
 ///
-/// Each call takes a clone of it. It never sees the refusals of tower-weir layers beneath.
+/// It never sees the rejections of tower-weir layers beneath.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot classify a `Result<{Res}, {E}>`",
     note = "a classifier takes a reference to the inner service's `Result` and returns a `Verdict`"
@@ -46,27 +68,25 @@ impl<Res, E> Classify<Res, E> for EveryError {
     }
 }
 
-/// The verdict on a refusal by a layer beneath, or `None` if it is really a timeout.
-pub(crate) fn of_refusal(rejection: &Rejection) -> Option<Verdict> {
-    match (rejection.layer(), rejection.reason(), rejection.last_status()) {
-        // Retry had a real answer from the backend before its next attempt was refused.
-        (_, _, Some(500..)) => Some(Verdict::Failure),
-        (LayerKind::JitterRetry, Reason::DeadlineExceeded, _) => None,
-        _ => Some(Verdict::Ignore),
+/// The classifier that [`classify_error`](crate::BreakerBuilder::classify_error) makes.
+#[derive(Clone, Copy, Debug)]
+pub struct OnError<F>(pub(crate) F);
+
+impl<F: Fn(&E) -> Verdict, Res, E> Classify<Res, E> for OnError<F> {
+    fn classify(&self, result: &Result<Res, E>) -> Verdict {
+        result.as_ref().err().map_or(Verdict::Success, &self.0)
     }
 }
 
-/// Whether `error` comes from tower's timeout, tokio's, or retry's deadline.
+/// Whether `error` comes from tower's timeout or tokio's.
 pub(crate) fn is_timeout<E: 'static>(error: &E) -> bool {
     use tokio::time::error::Elapsed;
 
     let any: &dyn Any = error;
-    let outermost: Option<&(dyn StdError + 'static)> = match any.downcast_ref::<BoxError>() {
-        Some(boxed) => Some(boxed.as_ref()),
-        None => any.downcast_ref::<Error>().map(|ours| ours as _),
+    let boxed = any.downcast_ref::<BoxError>().map(|boxed| &**boxed);
+    let known = boxed.or_else(|| any.downcast_ref().map(Error::get_ref));
+    let is_elapsed = |it: &(dyn std::error::Error + 'static)| {
+        it.is::<tower::timeout::error::Elapsed>() || it.is::<Elapsed>()
     };
-    any.is::<Elapsed>()
-        || Rejection::within(error).is_some_and(|r| r.reason() == Reason::DeadlineExceeded)
-        || iter::successors(outermost, |&error| error.source())
-            .any(|error| error.is::<tower::timeout::error::Elapsed>() || error.is::<Elapsed>())
+    any.is::<Elapsed>() || known.is_some_and(|error| causes(error).any(is_elapsed))
 }

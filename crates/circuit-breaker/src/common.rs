@@ -1,106 +1,81 @@
 //! What all the circuits of one layer have in common.
 
-use std::time::Duration;
+use std::sync::Arc;
 
+use arc_swap::{ArcSwap, Guard};
 use tokio::sync::Notify;
-use tower_weir_core::report::{Gauge, Reporter};
-use tower_weir_core::sync::atomic::Ordering::Relaxed;
-use tower_weir_core::sync::atomic::{AtomicBool, AtomicUsize};
-use tower_weir_core::sync::{Mutex, Padded};
-use tower_weir_core::time::{Clock, LiveSpan, Nanos};
-use tower_weir_core::{CircuitState, EventKind, Reason};
+use tower_weir_core::internal::{
+    AtomicSpan, Clock, Gauge, Nanos, Reporter,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+use tower_weir_core::{CircuitState, EventKind, Reason, Rejection};
 
-use crate::builder::Draft;
-use crate::machine::Switch;
-use crate::rules::Rules;
+use crate::BreakerConfig;
+use crate::machine::Command;
+use crate::parameters::Parameters;
 
 /// What a handle can change.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Orders {
-    pub(crate) rules: Rules,
+#[derive(Clone, Debug)]
+pub(crate) struct Live {
+    pub(crate) config: BreakerConfig,
+    pub(crate) params: Parameters,
     /// The last command to the whole layer. Each circuit, new ones too, obeys it when next locked.
-    pub(crate) switch: Switch,
+    pub(crate) command: Command,
     /// How many such commands there have been.
-    pub(crate) switches: u64,
+    pub(crate) commands: u64,
 }
 
 #[derive(Debug)]
 pub(crate) struct Common {
     pub(crate) clock: Clock,
-    /// Copies of the two rules that every call reads.
-    slow_after: LiveSpan,
-    observe_only: AtomicBool,
-    orders: Padded<Mutex<Orders>>,
-    /// Wakes `poll_ready` when a circuit's outlook changes.
-    pub(crate) changed: Notify,
-    not_closed: AtomicUsize,
     pub(crate) reporter: Reporter,
-    #[cfg(feature = "http")]
-    pub(crate) judges: crate::http::Judges,
+    /// Wakes `poll_ready` when a circuit's state changes.
+    pub(crate) changed: Notify,
+    pub(crate) slow_after: AtomicSpan,
+    live: ArcSwap<Live>,
+    not_closed: AtomicUsize,
 }
 
 impl Common {
-    pub(crate) fn new(rules: Rules, draft: Draft) -> Self {
-        let common = Self {
+    pub(crate) fn new(config: BreakerConfig, params: Parameters, reporter: Reporter) -> Self {
+        Self {
             clock: Clock::start(),
-            slow_after: LiveSpan::new(None),
-            observe_only: AtomicBool::default(),
-            orders: Padded(Mutex::new(Orders { rules, switch: Switch::Reset, switches: 0 })),
+            reporter,
             changed: Notify::new(),
+            slow_after: AtomicSpan::new(params.slow_after),
+            live: ArcSwap::from_pointee(Live {
+                config,
+                params,
+                command: Command::Reset,
+                commands: 0,
+            }),
             not_closed: AtomicUsize::new(0),
-            reporter: draft.reporter,
-            #[cfg(feature = "http")]
-            judges: draft.judges,
-        };
-        common.set_rules(rules);
-        common
-    }
-
-    pub(crate) fn orders(&self) -> Orders {
-        *self.orders.0.lock()
-    }
-
-    pub(crate) fn set_rules(&self, rules: Rules) {
-        let mut orders = self.orders.0.lock();
-        orders.rules = rules;
-        self.slow_after.set(rules.slow_after);
-        self.observe_only.store(rules.observe_only, Relaxed);
-    }
-
-    pub(crate) fn set_switch(&self, switch: Switch) {
-        let mut orders = self.orders.0.lock();
-        orders.switch = switch;
-        orders.switches += 1;
-    }
-
-    #[inline]
-    pub(crate) fn slow_after(&self) -> Option<Nanos> {
-        self.slow_after.get()
-    }
-
-    #[inline]
-    pub(crate) fn observes_only(&self) -> bool {
-        self.observe_only.load(Relaxed)
-    }
-
-    /// Reports a refusal, or that there would have been one if it were `enforced`.
-    #[inline(always)]
-    pub(crate) fn report_refusal(
-        &self,
-        host: Option<&str>,
-        reason: Reason,
-        wait: Option<Nanos>,
-        enforced: bool,
-    ) {
-        if self.reporter.has_audience() {
-            self.announce(host, reason, wait, enforced);
         }
     }
 
-    fn announce(&self, host: Option<&str>, reason: Reason, wait: Option<Nanos>, enforced: bool) {
-        let rejection = self.reporter.rejection(reason, wait.map(Duration::from_nanos));
-        let kind = if enforced { EventKind::Refused } else { EventKind::WouldRefuse };
-        self.reporter.report(host, kind(&rejection));
+    #[inline]
+    pub(crate) fn settings(&self) -> Guard<Arc<Live>> {
+        self.live.load()
+    }
+
+    /// Callers take turns.
+    pub(crate) fn change(&self, change: impl FnOnce(&mut Live)) {
+        let mut live = Live::clone(&self.settings());
+        change(&mut live);
+        self.slow_after.set(live.params.slow_after);
+        self.live.store(Arc::new(live));
+    }
+
+    /// Reports a rejection, and makes it unless the layer only observes.
+    #[inline]
+    pub(crate) fn reject(
+        &self,
+        reason: Reason,
+        wait: Option<Nanos>,
+        host: Option<&str>,
+    ) -> Result<(), Rejection> {
+        let rejection = self.reporter.rejection(reason, wait);
+        self.reporter.reject(rejection, self.settings().params.observe_only, None, host)
     }
 
     pub(crate) fn report_change(&self, host: Option<&str>, from: CircuitState, to: CircuitState) {

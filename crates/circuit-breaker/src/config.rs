@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-/// Every plain setting of a breaker. The builder's methods of the same names say more.
+use tower_weir_core::KeyConfig;
+#[cfg(feature = "serde")]
+use tower_weir_core::internal::duration_text;
+
+/// The settings of a breaker that a file can hold. The builder's methods of the same names say more.
 #[derive(Clone, Debug, PartialEq)]
 #[cfg_attr(
     feature = "serde",
@@ -15,24 +19,24 @@ pub struct BreakerConfig {
     /// How many calls the window must hold before a ratio trips it. Default: 10.
     pub min_calls: u32,
     /// How long a call is remembered. Default: 10 s.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
     pub window: Duration,
     /// How many failures in a row trip it. Default: none.
     pub consecutive_failures: Option<u32>,
     /// How long a call takes to be slow. Default: no call is slow.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
     pub slow_after: Option<Duration>,
     /// The share of slow calls that trips it. Default: 0.5.
     pub slow_ratio: f64,
     /// How long a call must have waited for its caller's leaving to be a failure. `None` is
     /// `slow_after` or else 0.9 s, and on `inbound` never.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
     pub hung_after: Option<Duration>,
     /// How long it stays open before it admits probes. Default: 5 s.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
     pub open_for: Duration,
     /// Doubles the open period whenever the probes fail, up to this. Default: no growth.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
     pub max_open_for: Option<Duration>,
     /// The largest share by which an open period is shortened at random. Default: 0.
     pub open_jitter: f64,
@@ -41,14 +45,13 @@ pub struct BreakerConfig {
     /// The share of the probes that must succeed. Default: 1.
     pub probe_ratio: f64,
     /// How long unanswered probes keep their slots. Default: 10 s.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
     pub probe_timeout: Duration,
-    /// Report what would be refused, and refuse nothing. Default: off.
+    /// Report what would be rejected, and reject nothing. Default: off.
     pub observe_only: bool,
     /// Which requests share a circuit, on `inbound` and `outbound`. It cannot change while running.
     /// `None` is one circuit on `inbound`, and one per host on `outbound`.
-    #[cfg(feature = "http")]
-    pub key: Option<tower_weir_http::KeyConfig>,
+    pub key: Option<KeyConfig>,
     /// The most circuits to keep. It cannot change while running. Default: 10,000.
     pub max_keys: usize,
 }
@@ -70,7 +73,6 @@ impl Default for BreakerConfig {
             probe_ratio: 1.0,
             probe_timeout: Duration::from_secs(10),
             observe_only: false,
-            #[cfg(feature = "http")]
             key: None,
             max_keys: 10_000,
         }

@@ -1,21 +1,17 @@
-use std::fmt;
-use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tower_weir_core::answer::Answer;
-use tower_weir_core::line_signal::{self, Heard};
-use tower_weir_core::report::Name;
-use tower_weir_core::time::Nanos;
-use tower_weir_core::{GrpcKind, LayerKind, Reason, Rejection};
+use tower_weir_core::internal::{LocalArc, Parts, ReadResponse, Reject, Role, opaque_debug};
+use tower_weir_core::{Backpressure, Plain, Rejection};
 
-use crate::call::{Call, Line};
-use crate::classify::{is_timeout, of_refusal};
-use crate::common::Common;
-use crate::mode::ReadResponse;
-use crate::{Classify, Verdict};
+use crate::breaker::Breaker;
+use crate::classify::is_timeout;
+use crate::{BreakerPermit, Classify, Verdict};
+
+/// The state and hooks of one built layer.
+pub(crate) type Shared<M, C, R> = Parts<Arc<Breaker>, M, C, R>;
 
 pin_project! {
     /// The future of a [`CircuitBreaker`](crate::CircuitBreaker), around the inner future `F`
@@ -24,39 +20,55 @@ pin_project! {
     pub struct BreakerFuture<F, E, M, C, R> {
         #[pin]
         state: State<F, E>,
-        classifier: C,
-        answer: R,
-        mode: PhantomData<fn() -> M>,
+        shared: LocalArc<Shared<M, C, R>>,
     }
 }
+
+opaque_debug!(BreakerFuture<F, E, M, C, R>);
 
 pin_project! {
     #[project = Projected]
     pub(crate) enum State<F, E> {
-        Called { #[pin] inner: F, call: Call },
-        // The parts of a `Rejection`. Moving a whole one in and out costs a third of a refusal.
-        Refused { name: Option<Name>, reason: Reason, wait: Option<Nanos>, grpc: Option<GrpcKind> },
+        Called { #[pin] inner: F, permit: BreakerPermit },
+        Rejected { rejection: Option<Rejection> },
         // The inner service's `poll_ready` failed inside `call`.
         Broken { error: Option<Box<E>> },
     }
 }
 
-impl<F, E> State<F, E> {
+/// Hands a response to the caller. Where its body is yet to say how the call ends, the body takes
+/// over the permit.
+pub trait Deliver<Res>: ReadResponse<Res> {
+    /// What the caller gets.
+    type Response;
+
     #[inline]
-    pub(crate) fn refused(
-        common: &Common,
-        reason: Reason,
-        wait: Option<Nanos>,
-        grpc: Option<GrpcKind>,
-    ) -> Self {
-        Self::Refused { name: common.reporter.lease_name(), reason, wait, grpc }
+    fn ends_in_body(_: &Res) -> bool {
+        false
     }
+
+    fn deliver(&self, response: Res, permit: Option<&mut BreakerPermit>) -> Self::Response;
 }
+
+macro_rules! delivers_as_is {
+    ($($mode:ty),*) => {$(
+        impl<Res> Deliver<Res> for $mode {
+            type Response = Res;
+
+            #[inline]
+            fn deliver(&self, response: Res, _: Option<&mut BreakerPermit>) -> Res {
+                response
+            }
+        }
+    )*};
+}
+
+delivers_as_is!(Plain, Backpressure);
 
 impl<F, E, M, C, R> BreakerFuture<F, E, M, C, R> {
     #[inline]
-    pub(crate) fn new(state: State<F, E>, classifier: C, answer: R) -> Self {
-        Self { state, classifier, answer, mode: PhantomData }
+    pub(crate) fn new(state: State<F, E>, shared: LocalArc<Shared<M, C, R>>) -> Self {
+        Self { state, shared }
     }
 }
 
@@ -64,86 +76,45 @@ impl<F, Res, E, M, C, R> Future for BreakerFuture<F, E, M, C, R>
 where
     F: Future<Output = Result<Res, E>>,
     E: 'static,
-    M: ReadResponse<Res>,
+    M: Deliver<Res>,
     C: Classify<Res, E>,
-    R: Answer<M::Manner, Res, E>,
+    R: Reject<M::Base, Res, E>,
 {
     type Output = Result<M::Response, R::Error>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        // A call that has not left its line must not reach a backend whose circuit has opened
-        // since. A handler is never recalled: it may be waiting half way through its work.
-        if let Projected::Called { call, .. } = this.state.as_mut().project()
-            && !M::INBOUND
-            && call.line() == Line::Waiting
-            && call.is_admitted()
-            && let Err(shut) = call.enter()
+        let Shared { mode, hook: classifier, on_reject, .. } = &**this.shared;
+        // On a server the request is gone by now, and with it the protocol to answer in.
+        if let Projected::Called { permit, .. } = this.state.as_mut().project()
+            && M::ROLE != Role::Inbound
+            && let Err(rejection) = permit.renew()
         {
-            let refused =
-                State::refused(&call.circuit().common, Reason::CircuitOpen, shut.wait(), None);
-            this.state.set(refused);
+            this.state.set(State::Rejected { rejection: Some(rejection) });
         }
         Poll::Ready(match this.state.project() {
-            Projected::Called { inner, call } => {
-                call.before_poll();
-                let (polled, heard) = line_signal::watch(|| inner.poll(cx));
-                let Poll::Ready(mut result) = polled else {
-                    call.after_pending(heard.in_line());
-                    return Poll::Pending;
-                };
-                conclude::<M, _, _>(call, &mut result, heard, this.classifier);
-                match result {
-                    Ok(response) => Ok(M::deliver(response, Some(call))),
-                    Err(error) => Err(R::pass(error)),
+            Projected::Called { inner, permit } => {
+                let result = ready!(permit.poll(|| inner.poll(cx)));
+                let rejection = result.as_ref().map_or_else(Rejection::within, M::rejection);
+                if !permit.excuse(rejection, || result.as_ref().is_err_and(is_timeout)) {
+                    match (classifier.classify(&result), &result) {
+                        (Verdict::Success, Ok(response)) => match mode.outcome(response).into() {
+                            Verdict::Success if M::ends_in_body(response) => {}
+                            verdict => permit.record(verdict),
+                        },
+                        (verdict, _) => permit.record(verdict),
+                    }
                 }
+                result.map(|response| mode.deliver(response, Some(permit))).map_err(R::pass)
             }
-            Projected::Refused { name, reason, wait, grpc } => {
-                let rejection = Rejection::new(
-                    LayerKind::CircuitBreaker,
-                    *reason,
-                    wait.map(Duration::from_nanos),
-                );
-                let result = this.answer.refuse(rejection.with_name(name.take()).with_grpc(*grpc));
-                result.map(|response| M::deliver(response, None))
+            Projected::Rejected { rejection } => {
+                let result = on_reject.reject(rejection.take().expect("polled after completion"));
+                result.map(|response| mode.deliver(response, None))
             }
             Projected::Broken { error } => {
                 Err(R::pass(*error.take().expect("polled after completion")))
             }
         })
-    }
-}
-
-/// Gives the verdict on `result`, which came with what was `heard` from the limiters beneath.
-#[inline(always)]
-fn conclude<M: ReadResponse<Res>, Res, E: 'static>(
-    call: &mut Call,
-    result: &mut Result<Res, E>,
-    heard: Heard,
-    classifier: &impl Classify<Res, E>,
-) {
-    let error = result.as_ref().err();
-    if let Some(verdict) = error.and_then(Rejection::within).and_then(of_refusal) {
-        call.finish(verdict);
-    } else if heard.in_line() {
-        call.finish(Verdict::Ignore);
-    } else if call.line() != Line::NeverJoined
-        && !heard.failed_beyond_line()
-        && error.is_some_and(is_timeout)
-    {
-        // The line used up some of the timeout, perhaps nearly all.
-        call.cut_short();
-    } else {
-        match (classifier.classify(result), result) {
-            (Verdict::Success, Ok(response)) => M::judge(response, call),
-            (verdict, _) => call.finish(verdict),
-        }
-    }
-}
-
-impl<F, E, M, C, R> fmt::Debug for BreakerFuture<F, E, M, C, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BreakerFuture").finish_non_exhaustive()
     }
 }

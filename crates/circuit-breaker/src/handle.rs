@@ -1,19 +1,19 @@
-use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tower_weir_core::striped::{Lease, Striped};
-use tower_weir_core::{CircuitState, ConfigError, KeyId};
+use tower_weir_core::internal::{AnyKey, Attempted, CallId, LocalArc, opaque_debug};
+use tower_weir_core::{CircuitState, ConfigError, KeyId, KeyName, Rejection};
 
-use crate::BreakerConfig;
+use crate::blocked::Blocked;
 use crate::breaker::Breaker;
 use crate::circuit::Circuit;
-use crate::machine::Switch;
-use crate::shut::Shut;
+use crate::machine::Command;
+use crate::{BreakerConfig, BreakerPermit};
 
 /// Reads and controls a running breaker: all of its circuits, or those of one key.
 #[derive(Clone)]
 pub struct BreakerHandle {
-    breaker: Striped<Breaker>,
+    breaker: Arc<Breaker>,
     /// The one circuit that this handle is narrowed to, and its name in events.
     only: Option<(KeyId, Option<Box<str>>)>,
 }
@@ -49,25 +49,38 @@ pub struct CircuitSnapshot {
     /// How many of those were slow.
     pub slow_calls: u64,
     /// The rest of its open period.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::internal::duration_text"))]
     pub retry_after: Option<Duration>,
 }
 
 impl BreakerHandle {
-    pub(crate) fn new(breaker: Striped<Breaker>) -> Self {
+    pub(crate) fn new(breaker: Arc<Breaker>) -> Self {
         Self { breaker, only: None }
     }
 
     /// A handle for the circuit of one key, named by its text: a host such as
     /// `https://api.example`, a header's value, a route or an address.
-    #[cfg(feature = "http")]
     #[must_use]
     pub fn key(&self, text: &str) -> Self {
-        let host = text.parse().ok().and_then(|uri| self.breaker.host(&uri));
-        Self {
-            breaker: self.breaker.clone(),
-            only: Some((self.breaker.key.id_of_text(text), host)),
-        }
+        let named = |key: &AnyKey| (key.resolve(KeyName::Text(text)), key.host(text));
+        let only = self.breaker.key.as_ref().map_or((KeyId::GLOBAL, None), named);
+        Self { breaker: self.breaker.clone(), only: Some(only) }
+    }
+
+    /// A permit for one call that you make yourself, unless the circuit is open.
+    ///
+    /// ```
+    /// # use tower_weir_circuit_breaker::{CircuitBreakerLayer, Outcome};
+    /// let breaker = CircuitBreakerLayer::builder().consecutive_failures(1).build()?.handle();
+    /// breaker.try_acquire()?.finish(Outcome::TRANSIENT);
+    /// assert!(breaker.try_acquire().is_err());
+    /// # Ok::<(), tower_weir_circuit_breaker::BoxError>(())
+    /// ```
+    pub fn try_acquire(&self) -> Result<BreakerPermit, Rejection> {
+        let mut permit = BreakerPermit::new(self.circuit());
+        permit.acquire()?;
+        permit.start_timer();
+        Ok(permit)
     }
 
     /// The state now, by the clock. Of several circuits it is the worst one's.
@@ -87,27 +100,27 @@ impl BreakerHandle {
 
         let any_is = |state: &CircuitState| circuits.iter().any(|circuit| circuit.state == *state);
         let would_start_open =
-            circuits.is_empty() && self.breaker.common.orders().switch == Switch::ForceOpen;
+            circuits.is_empty() && self.breaker.common.settings().command == Command::ForceOpen;
         let worst = [CircuitState::Open, CircuitState::HalfOpen].into_iter().find(any_is);
         let otherwise = if would_start_open { CircuitState::Open } else { CircuitState::Closed };
         let name = self.breaker.common.reporter.name().to_owned();
         BreakerSnapshot { name, state: worst.unwrap_or(otherwise), circuits }
     }
 
-    /// Refuses every call until [`reset`](Self::reset) or [`force_closed`](Self::force_closed).
+    /// Rejects every call until [`reset`](Self::reset) or [`force_closed`](Self::force_closed).
     pub fn force_open(&self) {
-        self.switch(Switch::ForceOpen);
+        self.command(Command::ForceOpen);
     }
 
     /// Admits every call until [`reset`](Self::reset) or [`force_open`](Self::force_open). Calls
     /// are still counted, from an empty window.
     pub fn force_closed(&self) {
-        self.switch(Switch::ForceClosed);
+        self.command(Command::ForceClosed);
     }
 
     /// Closes the breaker with an empty window, and lets it trip again.
     pub fn reset(&self) {
-        self.switch(Switch::Reset);
+        self.command(Command::Reset);
     }
 
     /// Changes the settings of the whole layer, keeping each circuit's state and counts.
@@ -120,42 +133,51 @@ impl BreakerHandle {
 
     /// The settings in force.
     pub fn config(&self) -> BreakerConfig {
-        self.breaker.config.lock().clone()
+        self.breaker.common.settings().config.clone()
     }
 
-    fn switch(&self, switch: Switch) {
-        match &self.only {
-            Some((key, host)) => {
-                let circuit = self.breaker.circuit(*key, || host.clone());
-                circuit.update(|machine, _| machine.switch(switch));
-            }
-            None => {
-                self.breaker.common.set_switch(switch);
-                self.breaker.refresh();
-            }
+    fn circuit(&self) -> LocalArc<Circuit> {
+        let (key, host) =
+            self.only.as_ref().map_or((KeyId::GLOBAL, None), |(key, host)| (*key, host.as_deref()));
+        self.breaker.circuit(key, || host)
+    }
+
+    fn command(&self, command: Command) {
+        match self.only {
+            Some(_) => self.circuit().update(|machine, _| machine.obey(command)),
+            None => self
+                .breaker
+                .change(|live| (live.command, live.commands) = (command, live.commands + 1)),
         }
     }
 }
 
-fn describe(circuit: &Lease<Circuit>) -> CircuitSnapshot {
+/// Runs one attempt at a function under the breaker. `id` is the call's, as a limiter beneath has it.
+pub async fn run_attempt<T, E>(
+    breaker: &BreakerHandle,
+    id: Option<CallId>,
+    attempt: impl Future<Output = Attempted<T, E>>,
+) -> Attempted<T, E> {
+    let mut permit = BreakerPermit::new(breaker.circuit());
+    permit.id = id;
+    permit.run(attempt).await
+}
+
+fn describe(circuit: &LocalArc<Circuit>) -> CircuitSnapshot {
     let host = circuit.host.as_deref().map(str::to_owned);
-    circuit.update(|machine, rules| {
-        let totals = machine.window().totals(machine.now(), rules.window);
-        let shut = Shut::of(machine.outlook(rules), || machine.now());
+    circuit.update(|machine, params| {
+        let totals = machine.window().totals(machine.now(), params.window);
+        let blocked = Blocked::of(machine.state(params), || machine.now());
         CircuitSnapshot {
             host,
-            state: machine.state(),
+            state: machine.circuit_state(),
             forced: machine.is_forced(),
             calls: totals.calls,
             failures: totals.failures,
             slow_calls: totals.slow,
-            retry_after: shut.and_then(Shut::wait).map(Duration::from_nanos),
+            retry_after: blocked.and_then(Blocked::wait).map(Duration::from_nanos),
         }
     })
 }
 
-impl fmt::Debug for BreakerHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BreakerHandle").finish_non_exhaustive()
-    }
-}
+opaque_debug!(BreakerHandle);

@@ -35,49 +35,56 @@
 //! | ends in gRPC INTERNAL | failure, but none on `inbound`, where any client can provoke it |
 //! | is dropped after the backend had it for `hung_after`, except on `inbound` | failure |
 //! | is dropped sooner, or panics | none |
-//! | is refused by a tower-weir layer beneath, or times out in a limiter's line | none |
+//! | is rejected by a tower-weir layer beneath, or times out in a limiter's queue | none |
 //! | was admitted before the last change of state | none |
 //! | ends in any other way, however slowly | success |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod alarm;
+mod blocked;
 mod breaker;
 mod builder;
-mod call;
 mod circuit;
 mod classify;
 mod common;
 mod config;
+mod fast_path;
 mod future;
-mod gate;
 mod handle;
 #[cfg(feature = "http")]
 mod http;
 mod layer;
 mod machine;
-mod mode;
-mod rules;
+mod parameters;
+mod permit;
 mod service;
-mod shut;
 mod window;
 
 pub use builder::BreakerBuilder;
-pub use classify::{Classify, EveryError, Verdict};
+pub use classify::{Classify, EveryError, OnError, Verdict};
 pub use config::BreakerConfig;
 pub use future::BreakerFuture;
 pub use handle::{BreakerHandle, BreakerSnapshot, CircuitSnapshot};
 pub use layer::CircuitBreakerLayer;
+pub use permit::BreakerPermit;
 pub use service::CircuitBreaker;
 pub use tower_weir_core::{
-    Backpressure, BoxError, CircuitState, ConfigError, Custom, Error, Event, EventKind, LayerKind,
-    Listener, OnReject, Plain, Reason, Rejection, Standard,
+    Backpressure, BoxError, CircuitState, ConfigError, Custom, DefaultReject, Error, Event,
+    EventKind, KeyConfig, LayerKind, Listener, OnReject, Outcome, OutcomeKind, Plain, Reason,
+    Rejection, RunError,
 };
 #[cfg(feature = "http")]
 pub use {
-    crate::http::{OnError, Trailers, WatchedBody},
+    crate::http::{Trailers, WatchedBody},
     tower_weir_http::{
-        ClientIp, ExtractKey, Inbound, Key, KeyConfig, Outbound, ProblemJson, RequestHead,
-        ResponseHead, TextBody, refusal_response,
+        ClientIp, ExtractKey, Inbound, Key, Outbound, ProblemJson, RequestHead, ResponseHead,
+        TextBody, refusal_response,
     },
 };
+
+/// The parts that tower-weir's own crates are built from. Any release may change them.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::handle::run_attempt;
+}

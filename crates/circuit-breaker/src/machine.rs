@@ -4,20 +4,19 @@ use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 
 use tower_weir_core::CircuitState;
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::Nanos;
 
 use crate::Verdict;
-use crate::rules::Rules;
+use crate::parameters::Parameters;
 use crate::window::{Counts, Window};
 
-/// Numbers the stretches of a circuit's life. A call carries the one in which it was admitted.
-///
-/// It goes up at every change of state, and whenever unanswered probes lose their slots.
+/// Goes up at every change of state, and whenever unanswered probes lose their slots. A call carries
+/// the one in which it was admitted, so that a late result cannot count towards a later state.
 pub(crate) type Generation = u64;
 
 /// An operator's command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Switch {
+pub(crate) enum Command {
     ForceOpen,
     ForceClosed,
     Reset,
@@ -25,7 +24,7 @@ pub(crate) enum Switch {
 
 /// What a circuit would do with the next call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Outlook {
+pub(crate) enum State {
     Closed(Generation),
     ProbeWanted,
     /// Every probe slot is taken, at the latest until this moment.
@@ -38,10 +37,10 @@ pub(crate) enum Outlook {
 enum Phase {
     #[default]
     Closed,
-    /// `luck` is this period's random draw, for jitter.
+    /// `jitter` is this period's random draw.
     Open {
         since: Nanos,
-        luck: u32,
+        jitter: u32,
     },
     HalfOpen(Probes),
 }
@@ -71,15 +70,15 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// Makes the changes that time, or new rules, call for. It precedes every other operation.
-    pub(crate) fn advance(&mut self, now: Nanos, rules: &Rules) {
+    /// Makes the changes that time, or new settings, call for. It precedes every other operation.
+    pub(crate) fn advance(&mut self, now: Nanos, params: &Parameters) {
         self.now = self.now.max(now);
-        self.weigh_probes(rules);
-        match (self.outlook(rules), &mut self.phase) {
-            (Outlook::OpenUntil(end), _) if self.now >= end => {
+        self.weigh_probes(params);
+        match (self.state(params), &mut self.phase) {
+            (State::OpenUntil(end), _) if self.now >= end => {
                 self.enter(Phase::HalfOpen(Probes::default()));
             }
-            (Outlook::ProbesOut(end), Phase::HalfOpen(probes)) if self.now >= end => {
+            (State::ProbesOut(end), Phase::HalfOpen(probes)) if self.now >= end => {
                 probes.out = 0;
                 self.generation += 1;
             }
@@ -87,28 +86,28 @@ impl Machine {
         }
     }
 
-    pub(crate) fn outlook(&self, rules: &Rules) -> Outlook {
+    pub(crate) fn state(&self, params: &Parameters) -> State {
         match self.phase {
-            Phase::Closed => Outlook::Closed(self.generation),
-            Phase::Open { .. } if self.forced => Outlook::ForcedOpen,
-            Phase::Open { since, luck } => {
-                Outlook::OpenUntil(since + self.open_period(luck, rules))
+            Phase::Closed => State::Closed(self.generation),
+            Phase::Open { .. } if self.forced => State::ForcedOpen,
+            Phase::Open { since, jitter } => {
+                State::OpenUntil(since + self.open_period(jitter, params))
             }
             Phase::HalfOpen(Probes { out, passed, failed, last_admitted }) => {
-                if out + passed + failed < rules.probes.into() {
-                    Outlook::ProbeWanted
+                if out + passed + failed < params.probes.into() {
+                    State::ProbeWanted
                 } else {
-                    Outlook::ProbesOut(last_admitted + rules.probe_timeout)
+                    State::ProbesOut(last_admitted + params.probe_timeout)
                 }
             }
         }
     }
 
-    /// Admits a call, if the outlook allows one.
-    pub(crate) fn admit(&mut self, rules: &Rules) -> Option<Generation> {
-        match (self.outlook(rules), &mut self.phase) {
-            (Outlook::Closed(_), _) => {}
-            (Outlook::ProbeWanted, Phase::HalfOpen(probes)) => {
+    /// Admits a call, if the state allows one.
+    pub(crate) fn admit(&mut self, params: &Parameters) -> Option<Generation> {
+        match (self.state(params), &mut self.phase) {
+            (State::Closed(_), _) => {}
+            (State::ProbeWanted, Phase::HalfOpen(probes)) => {
                 probes.out += 1;
                 probes.last_admitted = self.now;
             }
@@ -123,14 +122,14 @@ impl Machine {
         admitted: Generation,
         verdict: Verdict,
         slow: bool,
-        rules: &Rules,
+        params: &Parameters,
     ) {
         if admitted < self.phase_began {
             return;
         }
         let failed = verdict == Verdict::Failure;
         match &mut self.phase {
-            Phase::Closed if verdict != Verdict::Ignore => self.count(failed, slow, rules),
+            Phase::Closed if verdict != Verdict::Ignore => self.count(failed, slow, params),
             Phase::HalfOpen(probes) => {
                 // A probe that lost its slot has none to give back, but its answer still counts:
                 // otherwise a backend slower than `probe_timeout` could never close the circuit.
@@ -140,13 +139,13 @@ impl Machine {
                     Verdict::Success if !slow => probes.passed += 1,
                     Verdict::Success | Verdict::Failure => probes.failed += 1,
                 }
-                self.weigh_probes(rules);
+                self.weigh_probes(params);
             }
             Phase::Closed | Phase::Open { .. } => {}
         }
     }
 
-    /// Records prompt successes of this generation that ended before the window's newest bucket.
+    /// Records the successes that the fast path counted. They belong in the window's newest bucket.
     pub(crate) fn credit(&mut self, successes: u64) {
         if successes > 0 {
             self.window.add_to_newest(Counts { calls: successes, ..Counts::default() });
@@ -154,15 +153,15 @@ impl Machine {
         }
     }
 
-    pub(crate) fn switch(&mut self, switch: Switch) {
-        self.forced = switch != Switch::Reset;
-        match switch {
-            Switch::ForceOpen => self.open(),
-            Switch::ForceClosed | Switch::Reset => self.close(),
+    pub(crate) fn obey(&mut self, command: Command) {
+        self.forced = command != Command::Reset;
+        match command {
+            Command::ForceOpen => self.open(),
+            Command::ForceClosed | Command::Reset => self.close(),
         }
     }
 
-    pub(crate) fn state(&self) -> CircuitState {
+    pub(crate) fn circuit_state(&self) -> CircuitState {
         match self.phase {
             Phase::Closed => CircuitState::Closed,
             Phase::Open { .. } => CircuitState::Open,
@@ -186,18 +185,18 @@ impl Machine {
         &self.window
     }
 
-    fn count(&mut self, failed: bool, slow: bool, rules: &Rules) {
+    fn count(&mut self, failed: bool, slow: bool, params: &Parameters) {
         let call = Counts { calls: 1, failures: failed.into(), slow: slow.into() };
-        self.window.record(call, self.now, rules.window);
+        self.window.record(call, self.now, params.window);
         self.failures_in_a_row = if failed { self.failures_in_a_row.saturating_add(1) } else { 0 };
 
-        let totals = self.window.totals(self.now, rules.window);
-        let enough_calls = totals.calls >= rules.min_calls.into();
+        let totals = self.window.totals(self.now, params.window);
+        let enough_calls = totals.calls >= params.min_calls.into();
         let too_many_failed =
-            failed && rules.failure_ratio.is_some_and(|r| totals.failures >= r.of(totals.calls));
-        let too_many_slow = slow && totals.slow >= rules.slow_ratio.of(totals.calls);
+            failed && params.failure_ratio.is_some_and(|r| totals.failures >= r.of(totals.calls));
+        let too_many_slow = slow && totals.slow >= params.slow_ratio.of(totals.calls);
         let too_many_in_a_row =
-            rules.consecutive_failures.is_some_and(|limit| self.failures_in_a_row >= limit);
+            params.consecutive_failures.is_some_and(|limit| self.failures_in_a_row >= limit);
         if !self.forced && (enough_calls && (too_many_failed || too_many_slow) || too_many_in_a_row)
         {
             self.open();
@@ -205,27 +204,27 @@ impl Machine {
     }
 
     /// Leaves half-open as soon as the remaining probes could not change the result.
-    fn weigh_probes(&mut self, rules: &Rules) {
+    fn weigh_probes(&mut self, params: &Parameters) {
         let Phase::HalfOpen(probes) = self.phase else { return };
-        let needed = rules.probe_ratio.of(rules.probes.into());
+        let needed = params.probe_ratio.of(params.probes.into());
         if probes.passed >= needed {
             self.close();
-        } else if probes.failed + needed > rules.probes.into() {
+        } else if probes.failed + needed > params.probes.into() {
             self.reopenings = self.reopenings.saturating_add(1);
             self.open();
         }
     }
 
-    fn open_period(&self, luck: u32, rules: &Rules) -> Nanos {
-        let grown = rules.open_for.saturating_mul(2u64.saturating_pow(self.reopenings));
-        let full = grown.min(rules.max_open_for);
-        let jitter = (u128::from(rules.open_jitter.of(full)) * u128::from(luck)) >> u32::BITS;
-        full - jitter as u64
+    fn open_period(&self, jitter: u32, params: &Parameters) -> Nanos {
+        let grown = params.open_for.saturating_mul(2u64.saturating_pow(self.reopenings));
+        let full = grown.min(params.max_open_for);
+        let cut = (u128::from(params.open_jitter.of(full)) * u128::from(jitter)) >> u32::BITS;
+        full - cut as u64
     }
 
     fn open(&mut self) {
-        let luck = RandomState::new().hash_one(()) as u32;
-        self.enter(Phase::Open { since: self.now, luck });
+        let jitter = RandomState::new().hash_one(()) as u32;
+        self.enter(Phase::Open { since: self.now, jitter });
     }
 
     fn close(&mut self) {
@@ -236,12 +235,12 @@ impl Machine {
     }
 
     fn enter(&mut self, phase: Phase) {
-        let from = self.state();
+        let from = self.circuit_state();
         self.phase = phase;
         self.generation += 1;
         self.phase_began = self.generation;
-        if from != self.state() {
-            self.changes.push_back((from, self.state()));
+        if from != self.circuit_state() {
+            self.changes.push_back((from, self.circuit_state()));
         }
     }
 }

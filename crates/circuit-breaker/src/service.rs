@@ -2,37 +2,33 @@ use std::fmt;
 use std::task::{Context, Poll, Waker, ready};
 
 use tower_service::Service;
-use tower_weir_core::answer::Answer;
-use tower_weir_core::{KeyId, Plain, Reason, Standard};
+use tower_weir_core::internal::{
+    CallContext, ReadRequest, Reject, Role, ShardedArc, with_grpc_kind,
+};
+use tower_weir_core::{DefaultReject, KeyId, Plain, Rejection};
 
 use crate::alarm::Alarm;
-use crate::call::Call;
-use crate::common::Common;
-use crate::future::State;
-use crate::machine::Outlook;
-use crate::mode::{Mode, ReadRequest, ReadResponse};
-use crate::{BreakerFuture, CircuitBreakerLayer, Classify, EveryError};
+use crate::future::{BreakerFuture, Deliver, Shared, State};
+use crate::{BreakerPermit, Classify, EveryError};
 
-/// The service that a [`CircuitBreakerLayer`] makes. Its clones share their circuits.
-pub struct CircuitBreaker<S, M = Plain, C = EveryError, R = Standard> {
+/// The service that a [`CircuitBreakerLayer`](crate::CircuitBreakerLayer) makes. Its clones share
+/// their circuits.
+pub struct CircuitBreaker<S, M = Plain, C = EveryError, R = DefaultReject> {
     inner: S,
-    layer: CircuitBreakerLayer<M, C, R>,
+    shared: ShardedArc<Shared<M, C, R>>,
     /// Whether this instance of the inner service has said that it is ready, and not been called.
     inner_is_ready: bool,
-    /// With backpressure, the admission that `poll_ready` obtained.
-    reserved: Option<Call>,
+    /// With backpressure, the permit that `poll_ready` obtained.
+    reserved: Option<BreakerPermit>,
     alarm: Alarm,
 }
 
 impl<S, M, C, R> CircuitBreaker<S, M, C, R> {
     #[inline]
-    pub(crate) fn new(inner: S, layer: CircuitBreakerLayer<M, C, R>) -> Self {
-        let alarm = Alarm::default();
-        Self { inner, layer, inner_is_ready: false, reserved: None, alarm }
+    pub(crate) fn new(inner: S, shared: ShardedArc<Shared<M, C, R>>) -> Self {
+        Self { inner, shared, inner_is_ready: false, reserved: None, alarm: Alarm::default() }
     }
-}
 
-impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
     #[inline]
     fn poll_inner<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
     where
@@ -43,21 +39,21 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         polled
     }
 
-    /// Ready when the inner service is, or when the call is going to be refused anyway.
+    /// Ready when the inner service is, or when the call is going to be rejected anyway.
     #[inline(always)]
-    fn poll_ready_or_shut<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
+    fn poll_ready_or_blocked<Req>(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>>
     where
         S: Service<Req>,
     {
         loop {
             // `call` looks again, as it may come long after.
-            if self.layer.breaker.shut().is_some() {
+            if self.shared.policy.blocked().is_some() {
                 return Poll::Ready(Ok(()));
             }
             if let Poll::Ready(result) = self.poll_inner(cx) {
                 return Poll::Ready(result);
             }
-            ready!(self.alarm.poll(cx, &self.layer.breaker.common, None));
+            ready!(self.alarm.poll(cx, &self.shared.policy.common, None));
         }
     }
 
@@ -69,14 +65,13 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
         loop {
             let mut reserved = self.reserved.take();
             // A probe slot is taken only once the inner service could use it.
-            let shut = match reserved.is_none().then(|| self.layer.breaker.shut()).flatten() {
-                Some(shut) => shut,
+            let blocked = match reserved.is_none().then(|| self.shared.policy.blocked()).flatten() {
+                Some(blocked) => blocked,
                 None => {
                     ready!(self.poll_inner(cx))?;
-                    let breaker = &self.layer.breaker;
-                    let new = || Call::new(breaker.circuit(KeyId::GLOBAL, || None));
-                    match reserved.get_or_insert_with(new).admit() {
-                        Err(shut) if !breaker.common.observes_only() => shut,
+                    let breaker = &self.shared.policy;
+                    match reserved.get_or_insert_with(|| breaker.permit()).admit() {
+                        Err(blocked) if !breaker.common.settings().params.observe_only => blocked,
                         _ => {
                             self.reserved = reserved;
                             return Poll::Ready(Ok(()));
@@ -84,73 +79,46 @@ impl<S, M: Mode, C, R> CircuitBreaker<S, M, C, R> {
                     }
                 }
             };
-            ready!(self.alarm.poll(cx, &self.layer.breaker.common, shut.end()));
+            ready!(self.alarm.poll(cx, &self.shared.policy.common, blocked.end()));
         }
     }
 
+    /// A permit for `request`, with the inner service ready for it.
     #[inline(always)]
-    fn start<Req>(&mut self, request: Req) -> State<S::Future, S::Error>
+    fn acquire<Req>(&mut self, request: &Req) -> Result<Result<BreakerPermit, S::Error>, Rejection>
     where
         S: Service<Req>,
         M: ReadRequest<Req>,
     {
-        let refused = |common: &Common, reason, wait| {
-            State::refused(common, reason, wait, M::grpc_kind(&request))
+        let Shared { policy: breaker, mode, .. } = &*self.shared;
+        let unkeyed = |reason| breaker.common.reject(reason, None, None).map(|()| KeyId::GLOBAL);
+        let mut permit = match self.reserved.take_if(|_| M::ROLE == Role::Backpressure) {
+            Some(permit) => permit,
+            None => BreakerPermit::new(
+                breaker.circuit(mode.key(request).or_else(unkeyed)?, || M::host(request)),
+            ),
         };
-        let key = match M::key(&self.layer.breaker, &request) {
-            Ok(key) => key,
-            Err(reason) => {
-                let common = &self.layer.breaker.common;
-                let enforced = !common.observes_only();
-                common.report_refusal(None, reason, None, enforced);
-                if enforced {
-                    return refused(common, reason, None);
-                }
-                KeyId::GLOBAL
-            }
-        };
-        let breaker = &self.layer.breaker;
-        let mut call = match self.reserved.take_if(|_| M::BACKPRESSURE) {
-            Some(call) => call,
-            None => {
-                let circuit = breaker.circuit(key, || M::host(breaker, &request));
-                if self.inner_is_ready
-                    && let Some(Outlook::Closed(generation)) = circuit.gate.outlook()
-                {
-                    // The usual case. There is no probe slot to guard against a panic in `call`.
-                    self.inner_is_ready = false;
-                    let inner = self.inner.call(request);
-                    return State::Called { inner, call: Call::admitted(circuit, generation) };
-                }
-                Call::new(circuit)
-            }
-        };
-        if let Err(shut) = call.enter() {
-            return refused(&breaker.common, Reason::CircuitOpen, shut.wait());
-        }
+        permit.acquire()?;
         // `poll_ready` skipped the inner service, yet the call may pass: the circuit has changed,
         // or this is a second key. A service that is not `Clone` cannot be waited for from here.
         if !self.inner_is_ready {
             match self.poll_inner(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(Ok(())) => {}
-                Poll::Ready(Err(error)) => return State::Broken { error: Some(Box::new(error)) },
-                Poll::Pending => {
-                    call.circuit().report_refusal(Some(0), true);
-                    return refused(&call.circuit().common, Reason::CircuitOpen, Some(0));
-                }
+                Poll::Ready(Err(error)) => return Ok(Err(error)),
+                Poll::Pending => return Err(permit.reject_anyway()),
             }
         }
         self.inner_is_ready = false;
-        State::Called { inner: self.inner.call(request), call }
+        Ok(Ok(permit))
     }
 }
 
 impl<S, Req, M, C, R> Service<Req> for CircuitBreaker<S, M, C, R>
 where
     S: Service<Req, Error: 'static>,
-    M: ReadRequest<Req> + ReadResponse<S::Response>,
-    C: Classify<S::Response, S::Error> + Clone,
-    R: Answer<M::Manner, S::Response, S::Error> + Clone,
+    M: ReadRequest<Req> + Deliver<S::Response>,
+    C: Classify<S::Response, S::Error>,
+    R: Reject<M::Base, S::Response, S::Error>,
 {
     type Response = M::Response;
     type Error = R::Error;
@@ -158,10 +126,9 @@ where
 
     #[inline(always)]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), R::Error>> {
-        let result = ready!(if M::BACKPRESSURE {
-            self.poll_admitted(cx)
-        } else {
-            self.poll_ready_or_shut(cx)
+        let result = ready!(match M::ROLE {
+            Role::Backpressure => self.poll_admitted(cx),
+            _ => self.poll_ready_or_blocked(cx),
         });
         self.alarm.clear();
         Poll::Ready(result.map_err(R::pass))
@@ -169,15 +136,25 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        let state = self.start(request);
-        BreakerFuture::new(state, self.layer.classifier.clone(), self.layer.answer.clone())
+        let state = match self.acquire(&request) {
+            Ok(Ok(mut permit)) => {
+                let context = CallContext::current().identified();
+                permit.id = context.id;
+                State::Called { inner: context.enter(|| self.inner.call(request)), permit }
+            }
+            Ok(Err(error)) => State::Broken { error: Some(Box::new(error)) },
+            Err(rejection) => State::Rejected {
+                rejection: Some(with_grpc_kind(rejection, M::grpc_kind(&request))),
+            },
+        };
+        BreakerFuture::new(state, self.shared.local())
     }
 }
 
-impl<S: Clone, M, C: Clone, R: Clone> Clone for CircuitBreaker<S, M, C, R> {
+impl<S: Clone, M, C, R> Clone for CircuitBreaker<S, M, C, R> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.layer.clone_with(self.layer.breaker.local_clone()))
+        Self::new(self.inner.clone(), self.shared.local_clone())
     }
 }
 

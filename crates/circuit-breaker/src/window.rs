@@ -1,6 +1,6 @@
 //! The rolling window of a closed circuit.
 
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::Nanos;
 
 const BUCKETS: usize = 16;
 

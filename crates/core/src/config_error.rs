@@ -23,43 +23,6 @@ impl ConfigError {
         }
     }
 
-    /// Fails with [`ConfigError::new`] unless `holds`.
-    #[doc(hidden)]
-    pub fn ensure(
-        holds: bool,
-        setting: &'static str,
-        value: impl fmt::Debug,
-        allowed: impl Into<String>,
-    ) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self::new(setting, value, allowed)) }
-    }
-
-    /// Fails unless `value` is above zero and short enough for the layers' clock arithmetic.
-    #[doc(hidden)]
-    pub fn ensure_span(setting: &'static str, value: Duration) -> Result<(), Self> {
-        let holds = !value.is_zero() && value <= LONGEST;
-        Self::ensure(holds, setting, value, "above zero and at most 100 years")
-    }
-
-    /// Fails if a running layer is asked to change what it was built with.
-    #[doc(hidden)]
-    pub fn ensure_unchanged<T: PartialEq + fmt::Debug>(
-        setting: &'static str,
-        was: T,
-        is: T,
-    ) -> Result<(), Self> {
-        let allowed = format!("{was:?} as it was built, since it cannot change while running");
-        Self::ensure(was == is, setting, is, allowed)
-    }
-
-    /// Says that the setting belongs to `section`, such as a tier, itself within any given later.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn within(mut self, section: impl fmt::Display) -> Self {
-        self.section = format!("{section}.{}", self.section);
-        self
-    }
-
     /// The name of the setting, as the builder spells it.
     pub fn setting(&self) -> &'static str {
         self.setting
@@ -81,3 +44,33 @@ impl fmt::Debug for ConfigError {
 }
 
 impl std::error::Error for ConfigError {}
+
+/// Fails with [`ConfigError::new`] unless `holds`.
+pub fn ensure(
+    holds: bool,
+    setting: &'static str,
+    value: impl fmt::Debug,
+    allowed: impl Into<String>,
+) -> Result<(), ConfigError> {
+    if holds { Ok(()) } else { Err(ConfigError::new(setting, value, allowed)) }
+}
+
+/// Fails unless `value` is above zero and short enough for the layers' clock arithmetic.
+pub fn ensure_span(setting: &'static str, value: Duration) -> Result<(), ConfigError> {
+    ensure(!value.is_zero() && value <= LONGEST, setting, value, "above zero and at most 100 years")
+}
+
+/// Fails if a running layer is asked to change what it was built with.
+pub fn ensure_unchanged<T: PartialEq + fmt::Debug>(
+    setting: &'static str,
+    was: T,
+    is: T,
+) -> Result<(), ConfigError> {
+    let allowed = format!("{was:?} as it was built, since it cannot change while running");
+    ensure(was == is, setting, is, allowed)
+}
+
+/// Puts an error's setting into `section`, such as a tier. Apply the innermost section first.
+pub fn within(section: impl fmt::Display) -> impl Fn(ConfigError) -> ConfigError {
+    move |error| ConfigError { section: format!("{section}.{}", error.section), ..error }
+}

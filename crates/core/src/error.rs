@@ -1,7 +1,7 @@
 use std::any::Any;
 use std::convert::Infallible;
 use std::error::Error as StdError;
-use std::{fmt, iter};
+use std::{fmt, io, iter};
 
 use crate::Rejection;
 
@@ -10,7 +10,8 @@ pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// The error of every `builder` and `outbound` layer: a [`Rejection`], or the inner service's own.
 ///
-/// It is flat: however many layers a call went through, one method call gets at the cause.
+/// It is flat: however many layers a call went through, one method call gets at the cause. It is
+/// also transparent: its message and its `source` are those of the cause.
 #[derive(Debug)]
 pub struct Error(Cause);
 
@@ -31,7 +32,7 @@ impl Error {
         ours.unwrap_or_else(|| slot.expect("only our own errors are taken").into().into())
     }
 
-    /// The refusal, if one of our layers refused the call.
+    /// The rejection, if a tower-weir layer rejected the call.
     #[inline]
     pub fn rejection(&self) -> Option<&Rejection> {
         match &self.0 {
@@ -42,8 +43,7 @@ impl Error {
 
     /// The inner service's own error, or the first error behind it, that is an `E`.
     pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
-        iter::successors(Some(self.cause()), |&error| error.source())
-            .find_map(|error| error.downcast_ref())
+        causes(self.get_ref()).find_map(|error| error.downcast_ref())
     }
 
     /// The inner service's own error, or the boxed [`Rejection`].
@@ -54,11 +54,35 @@ impl Error {
         }
     }
 
-    fn cause(&self) -> &(dyn StdError + 'static) {
+    /// The inner service's own error, or the [`Rejection`].
+    pub fn get_ref(&self) -> &(dyn StdError + Send + Sync + 'static) {
         match &self.0 {
             Cause::Rejected(rejection) => rejection,
             Cause::Inner(inner) => inner.as_ref(),
         }
+    }
+}
+
+/// `error` and everything behind it, including the causes that the `source` of an [`Error`] and of
+/// an `io::Error` skips.
+pub fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(io) => io.get_ref().map(|inner| inner as _),
+        None => error.downcast_ref().map_or(error.source(), |ours: &Error| Some(ours.get_ref())),
+    })
+}
+
+impl Rejection {
+    /// Finds the rejection in an [`Error`], boxed or not, without consuming it.
+    #[inline]
+    pub fn within<E: 'static>(error: &E) -> Option<&Self> {
+        let error: &dyn Any = error;
+        if let Some(boxed) = error.downcast_ref::<BoxError>() {
+            return boxed.downcast_ref().or_else(|| boxed.downcast_ref::<Error>()?.rejection());
+        }
+        error.downcast_ref().or_else(|| error.downcast_ref::<Error>()?.rejection())
     }
 }
 
@@ -86,7 +110,7 @@ impl From<BoxError> for Error {
 #[doc(hidden)]
 impl From<Error> for Infallible
 where
-    for<'a> Infallible: HoldsRefusals<'a>,
+    for<'a> Infallible: HoldsRejections<'a>,
 {
     fn from(error: Error) -> Self {
         Self::hold(error)
@@ -96,21 +120,21 @@ where
 #[diagnostic::on_unimplemented(
     message = "this layer fails with `tower_weir::Error`, and axum takes no errors",
     label = "this comes from `builder` or `outbound`",
-    note = "on a server, start from `inbound(..)`, which answers a refusal with 429 or 503",
+    note = "on a server, start from `inbound(..)`, which answers a rejected request with 429 or 503",
     note = "or turn the error into a response, with `.on_reject(..)` or axum's `HandleErrorLayer`"
 )]
-pub trait HoldsRefusals<'a> {
+pub trait HoldsRejections<'a> {
     fn hold(error: Error) -> Self;
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self.cause(), f)
+        fmt::Display::fmt(self.get_ref(), f)
     }
 }
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(self.cause())
+        self.get_ref().source()
     }
 }

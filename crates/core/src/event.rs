@@ -11,7 +11,7 @@ pub struct Event<'a> {
     pub layer: LayerKind,
     /// The name that its builder was given, or else [`LayerKind::as_str`].
     pub name: &'a str,
-    /// The limit that refused, if it is one added with `and` and not the layer's own.
+    /// The limit that rejected the call, if it is one added with `and` and not the layer's own.
     pub limit: Option<&'a str>,
     /// The upstream host concerned, where an `outbound` layer knows it.
     pub host: Option<&'a str>,
@@ -19,15 +19,15 @@ pub struct Event<'a> {
     pub kind: EventKind<'a>,
 }
 
-/// The one vocabulary of all four layers.
+/// What happened. All layers share these kinds.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum EventKind<'a> {
-    /// A call was refused.
+    /// A call was rejected.
     Refused(&'a Rejection),
-    /// A call would have been refused, but the layer only observes.
+    /// A call would have been rejected, but the layer only observes.
     WouldRefuse(&'a Rejection),
-    /// A call left a limiter's line after this long.
+    /// A call left a queue after this long.
     Waited(Duration),
     /// A server's answer slowed an `outbound` limiter.
     RateLowered {
@@ -76,7 +76,7 @@ pub enum EventKind<'a> {
 pub enum CircuitState {
     /// Calls pass and are counted.
     Closed,
-    /// Calls are refused.
+    /// Calls are rejected.
     Open,
     /// A few probes pass, to see whether the backend is back.
     HalfOpen,
@@ -134,9 +134,12 @@ pub enum GiveUp {
     NotIdempotent,
     /// The request's body cannot be sent again.
     BodyNotReplayable,
-    /// A breaker or limiter beneath refused the next attempt.
-    Refused, // Keep this last: reports size their tables by it.
+    /// A breaker or limiter beneath rejected the next attempt.
+    Refused, // Keep this last, for `GIVE_UPS`.
 }
+
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+pub(crate) const GIVE_UPS: usize = GiveUp::Refused as usize + 1;
 
 impl GiveUp {
     /// The spelling in logs and metric labels.
@@ -165,4 +168,15 @@ impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Listener for F {
     fn on_event(&self, event: &Event<'_>) {
         self(event);
     }
+}
+
+/// A level that a layer keeps up to date in its metrics.
+#[derive(Clone, Copy, Debug)]
+pub enum Gauge {
+    /// Calls in a queue.
+    Waiters,
+    /// Keys in a limiter's tables.
+    Keys,
+    /// Circuits of a breaker that are not closed.
+    OpenCircuits,
 }

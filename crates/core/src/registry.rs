@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use crate::KeyId;
-use crate::striped::{Lease, Striped};
+use crate::sharded_arc::{LocalArc, ShardedArc};
 use crate::table::{Bound, EvictionPolicy, KeyTable};
 use crate::time::{Clock, Nanos};
 
@@ -19,30 +19,30 @@ pub trait Weighed {
 /// Most clients talk to one host, so the first key is kept for good and reached without a lock.
 #[derive(Debug)]
 pub struct Registry<T: Weighed> {
-    first: OnceLock<(KeyId, Striped<T>)>,
-    rest: KeyTable<Leases<T>>,
+    first: OnceLock<(KeyId, ShardedArc<T>)>,
+    rest: KeyTable<ByWeight<T>>,
 }
 
 impl<T: Weighed> Registry<T> {
     /// An empty registry for up to `max_keys` values, a number that `check_max_keys` accepts.
     pub fn new(max_keys: usize) -> Self {
         let bound = Bound { max_keys: max_keys.saturating_sub(1).max(1), reject_new_keys: false };
-        Self { first: OnceLock::new(), rest: KeyTable::new(Leases(PhantomData), bound) }
+        Self { first: OnceLock::new(), rest: KeyTable::new(ByWeight(PhantomData), bound) }
     }
 
     /// The value for `key`, made by `create` if there is none. `create` runs under a lock.
     #[inline(always)]
-    pub fn get(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> Lease<T> {
-        let (first, value) = self.first.get_or_init(|| (key, Striped::new(create())));
-        if *first == key { value.lease() } else { self.get_from_table(key, clock, create) }
+    pub fn get(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> LocalArc<T> {
+        let (first, value) = self.first.get_or_init(|| (key, ShardedArc::new(create())));
+        if *first == key { value.local() } else { self.get_from_table(key, clock, create) }
     }
 
     #[inline(never)]
-    fn get_from_table(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> Lease<T> {
-        let lease = |_: &_, entry: &mut Option<Lease<T>>, _| {
-            entry.get_or_insert_with(|| Lease::new(create())).clone()
+    fn get_from_table(&self, key: KeyId, clock: &Clock, create: impl Fn() -> T) -> LocalArc<T> {
+        let shared = |_: &_, entry: &mut Option<LocalArc<T>>, _| {
+            entry.get_or_insert_with(|| LocalArc::new(create())).clone()
         };
-        self.rest.update(key, clock.now(), lease).expect("a registry refuses no newcomer")
+        self.rest.update(key, clock.now(), shared).expect("a registry takes every new key")
     }
 
     /// Runs `visit` on the value that [`get`](Self::get) would give, outside any lock. For the
@@ -55,20 +55,20 @@ impl<T: Weighed> Registry<T> {
         create: impl Fn() -> T,
         visit: impl FnOnce(&T) -> U,
     ) -> U {
-        let lease;
+        let shared;
         visit(match self.first.get() {
             Some((first, value)) if *first == key => value,
             _ => {
-                lease = self.get(key, clock, create);
-                &lease
+                shared = self.get(key, clock, create);
+                &shared
             }
         })
     }
 
     /// The value for `key`, if there is one.
-    pub fn find(&self, key: KeyId, clock: &Clock) -> Option<Lease<T>> {
+    pub fn find(&self, key: KeyId, clock: &Clock) -> Option<LocalArc<T>> {
         match self.first.get()? {
-            (first, value) if *first == key => Some(value.lease()),
+            (first, value) if *first == key => Some(value.local()),
             _ => self.rest.update(key, clock.now(), |_, entry, _| entry.clone()).flatten(),
         }
     }
@@ -80,24 +80,24 @@ impl<T: Weighed> Registry<T> {
     }
 
     /// Every value.
-    pub fn all(&self, clock: &Clock) -> Vec<Lease<T>> {
-        let mut all = Vec::from_iter(self.first.get().map(|(_, value)| value.lease()));
-        self.rest.revise(clock.now(), Leases::clone, |_, _, entry, _| all.extend(entry.clone()));
+    pub fn all(&self, clock: &Clock) -> Vec<LocalArc<T>> {
+        let mut all = Vec::from_iter(self.first.get().map(|(_, value)| value.local()));
+        self.rest.revise(clock.now(), ByWeight::clone, |_, _, entry, _| all.extend(entry.clone()));
         all
     }
 }
 
 #[derive(Debug)]
-struct Leases<T>(PhantomData<fn() -> T>);
+struct ByWeight<T>(PhantomData<fn() -> T>);
 
-impl<T> Clone for Leases<T> {
+impl<T> Clone for ByWeight<T> {
     fn clone(&self) -> Self {
         Self(PhantomData)
     }
 }
 
-impl<T: Weighed> EvictionPolicy for Leases<T> {
-    type State = Option<Lease<T>>;
+impl<T: Weighed> EvictionPolicy for ByWeight<T> {
+    type State = Option<LocalArc<T>>;
 
     fn fresh(&self) -> Self::State {
         None

@@ -1,11 +1,11 @@
-use std::any::Any;
+//! Why a layer did not let a call through.
+
 use std::fmt;
 use std::time::Duration;
 
-use crate::report::Name;
-use crate::{BoxError, Error};
+use crate::name::Name;
 
-/// One of the four layers.
+/// A kind of layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LayerKind {
@@ -31,27 +31,30 @@ impl LayerKind {
     }
 }
 
-/// Why a layer refused a call.
+/// Why a layer rejected a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
     /// The quota is spent, for longer than the call may wait.
     OverLimit,
-    /// The waiting line is at `max_waiters`.
+    /// The queue is at `max_waiters`.
     LineFull,
     /// The call costs more than the limit could ever admit.
     CostTooHigh,
-    /// The key table is at `max_keys`, and is set to refuse newcomers.
+    /// The key table is at `max_keys`, and is set to reject new keys.
     TooManyKeys,
     /// The limit is per client address, and the server did not supply the peer's.
     NoPeerAddress,
-    /// The shared store could not decide, and the policy is to refuse.
+    /// The shared store could not decide, and the policy is to reject.
     StoreUnavailable,
     /// The circuit is open, or half-open with every probe taken.
     CircuitOpen,
-    /// The overall deadline passed during an attempt.
-    DeadlineExceeded, // Keep this last: reports size their tables by it.
+    /// The call's deadline has passed, or would pass before the call could be answered.
+    DeadlineExceeded, // Keep this last, for `REASONS`.
 }
+
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+pub(crate) const REASONS: usize = Reason::DeadlineExceeded as usize + 1;
 
 impl Reason {
     /// The spelling in logs and metric labels.
@@ -73,27 +76,29 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::OverLimit => "the quota is spent",
-            Self::LineFull => "the waiting line is full",
+            Self::LineFull => "the queue is full",
             Self::CostTooHigh => "it costs more than the limit can ever admit",
             Self::TooManyKeys => "the key table is full",
             Self::NoPeerAddress => "the server did not supply the peer's address",
             Self::StoreUnavailable => "the shared store could not be asked",
             Self::CircuitOpen => "the circuit is open",
-            Self::DeadlineExceeded => "the deadline has passed",
+            Self::DeadlineExceeded => "the deadline cannot be met",
         })
     }
 }
 
 /// The kinds of gRPC. A client accepts an answer only in its own.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GrpcKind {
+    /// `application/grpc`
     Native,
+    /// `application/grpc-web`
     Web,
+    /// `application/grpc-web-text`
     WebText,
 }
 
-/// A call that one of our layers refused: which layer, why, and when to come back.
+/// A call that a layer rejected: which layer, why, and when to come back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
     layer: LayerKind,
@@ -105,23 +110,24 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// A refusal by `layer`. Layers make these; tests of an `on_reject` hook may too.
+    /// A rejection by `layer`. Layers make these; tests of an `on_reject` hook may too.
     #[inline]
     pub fn new(layer: LayerKind, reason: Reason, retry_after: Option<Duration>) -> Self {
         Self { layer, reason, name: None, retry_after, last_status: None, grpc: None }
     }
 
-    /// Finds the refusal in an [`Error`], boxed or not, without consuming it.
-    #[inline]
-    pub fn within<E: 'static>(error: &E) -> Option<&Self> {
-        let error: &dyn Any = error;
-        if let Some(boxed) = error.downcast_ref::<BoxError>() {
-            return boxed.downcast_ref().or_else(|| boxed.downcast_ref::<Error>()?.rejection());
-        }
-        error.downcast_ref().or_else(|| error.downcast_ref::<Error>()?.rejection())
+    /// The same, with this [`last_status`](Self::last_status).
+    #[must_use]
+    pub fn with_last_status(self, last_status: Option<u16>) -> Self {
+        Self { last_status, ..self }
     }
 
-    /// The layer that refused.
+    #[inline]
+    pub(crate) fn with_name(self, name: Option<Name>) -> Self {
+        Self { name, ..self }
+    }
+
+    /// The layer that rejected the call.
     pub fn layer(&self) -> LayerKind {
         self.layer
     }
@@ -131,7 +137,7 @@ impl Rejection {
         self.name.as_ref().map_or(self.layer.as_str(), Name::as_str)
     }
 
-    /// Why it refused.
+    /// Why it rejected the call.
     pub fn reason(&self) -> Reason {
         self.reason
     }
@@ -141,38 +147,32 @@ impl Rejection {
         self.retry_after
     }
 
-    /// The HTTP status of the last response that retry had discarded before this refusal.
+    /// The HTTP status of the last response that retry had discarded before this rejection.
     pub fn last_status(&self) -> Option<u16> {
         self.last_status
     }
 
-    /// Whether an `inbound` layer refused a gRPC request, which needs a gRPC answer.
+    /// Whether an `inbound` layer rejected a gRPC request, which needs a gRPC answer.
     pub fn is_grpc(&self) -> bool {
         self.grpc.is_some()
     }
+}
 
-    #[doc(hidden)]
-    #[inline]
-    pub fn grpc_kind(&self) -> Option<GrpcKind> {
-        self.grpc
-    }
+/// The kind of gRPC that the answer to `rejection` must be in.
+#[inline]
+pub fn grpc_kind(rejection: &Rejection) -> Option<GrpcKind> {
+    rejection.grpc
+}
 
-    #[doc(hidden)]
-    pub fn with_last_status(self, last_status: Option<u16>) -> Self {
-        Self { last_status, ..self }
-    }
+/// `rejection`, for a request in this kind of gRPC.
+#[inline]
+pub fn with_grpc_kind(rejection: Rejection, grpc: Option<GrpcKind>) -> Rejection {
+    Rejection { grpc, ..rejection }
+}
 
-    #[doc(hidden)]
-    #[inline]
-    pub fn with_grpc(self, grpc: Option<GrpcKind>) -> Self {
-        Self { grpc, ..self }
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    pub fn with_name(self, name: Option<Name>) -> Self {
-        Self { name, ..self }
-    }
+/// Whether retry's deadline cut off an attempt, which the backend may have been working on.
+pub fn is_retry_timeout(rejection: &Rejection) -> bool {
+    (rejection.layer, rejection.reason) == (LayerKind::JitterRetry, Reason::DeadlineExceeded)
 }
 
 impl fmt::Display for Rejection {
@@ -181,7 +181,7 @@ impl fmt::Display for Rejection {
         if let Some(status) = self.last_status {
             write!(f, "; the last response had status {status}")?;
         }
-        if let Some(wait) = self.retry_after {
+        if let Some(wait) = self.retry_after() {
             write!(f, "; retry after {wait:.1?}")?;
         }
         Ok(())

@@ -8,6 +8,7 @@ use shuttle::sync as inner;
 use std::sync as inner;
 use std::sync::PoisonError;
 
+pub use crossbeam_utils::CachePadded;
 pub use inner::{MutexGuard, atomic};
 
 /// A mutex that cannot be poisoned. No user code runs under it, so there is nothing to recover.
@@ -26,8 +27,3 @@ impl<T> Mutex<T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
-
-/// Keeps a value away from its neighbours' cache lines, which CPUs fetch in pairs of 64 bytes.
-#[derive(Debug, Default)]
-#[repr(align(128))]
-pub struct Padded<T>(pub T);

@@ -12,6 +12,9 @@ pub type Nanos = u64;
 /// The resolution of tokio's timer, which rounds every deadline up to it.
 pub const TICK: Nanos = 1_000_000;
 
+/// A moment that never comes, or a wait with no known end.
+pub const NEVER: Nanos = Nanos::MAX;
+
 /// One second.
 pub const SECOND: Nanos = 1_000_000_000;
 
@@ -24,11 +27,12 @@ pub fn nanos(duration: Duration) -> Nanos {
     duration.as_secs().saturating_mul(SECOND).saturating_add(duration.subsec_nanos().into())
 }
 
-/// An optional setting above zero, which calls read without a lock and a handle may change.
+/// A copy of an optional duration setting that every call reads. Loading it from the swapped
+/// configuration instead would cost a third of a call that retry passes through.
 #[derive(Debug)]
-pub struct LiveSpan(AtomicU64);
+pub struct AtomicSpan(AtomicU64);
 
-impl LiveSpan {
+impl AtomicSpan {
     /// Starts at `span`.
     pub fn new(span: Option<Nanos>) -> Self {
         Self(AtomicU64::new(span.unwrap_or(0)))

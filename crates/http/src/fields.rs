@@ -1,4 +1,7 @@
-//! The list syntax that `Forwarded` and the quota fields share.
+//! Header names, and the list syntax that `Forwarded` and the quota fields share.
+
+use http::HeaderName;
+use tower_weir_core::ConfigError;
 
 /// The trimmed parts of `text` between those `separator`s that are outside quotes.
 pub(crate) fn split(text: &str, separator: char) -> impl Iterator<Item = &str> {
@@ -29,4 +32,8 @@ pub(crate) fn values<'a>(
 /// `text` without the quotes around it, if it has both.
 pub(crate) fn unquote(text: &str) -> &str {
     text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
+}
+
+pub(crate) fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
+    name.parse().map_err(|_| ConfigError::new("header", name, "a header name, such as `x-api-key`"))
 }

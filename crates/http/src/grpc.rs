@@ -2,7 +2,7 @@
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use tower_weir_core::GrpcKind;
+use tower_weir_core::internal::GrpcKind;
 
 /// The call succeeded.
 pub const OK: u8 = 0;

@@ -13,31 +13,52 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The items at the root are for users, and the layer crates re-export them. The modules are the
-//! parts that layers are built from.
+//! Applications depend on `tower-weir` or on a layer crate, which re-export these items.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-pub mod classify;
-pub mod grpc;
-pub mod hints;
-pub mod refusal;
-
+mod classify;
 mod client_ip;
 mod fields;
+mod grpc;
 mod head;
+mod hints;
 mod key;
+#[allow(missing_docs, reason = "its internal items are documented where names fall short")]
 mod mode;
 mod number;
-mod paced;
+mod outcome;
 mod quota_headers;
+mod rejection;
 mod replay;
 
 pub use client_ip::{AllowList, ClientIp};
-pub use head::{RequestHead, ResponseHead};
-pub use key::{ClientIpConfig, ExtractKey, Key, KeyConfig, host_label};
+pub use head::{Attempt, RequestHead, ResponseHead};
+pub use key::{ExtractKey, Key};
 pub use mode::{Inbound, Outbound};
-pub use paced::Paced;
-pub use quota_headers::QuotaHeaders;
-pub use refusal::{ProblemJson, TextBody, response as refusal_response};
+pub use rejection::{ProblemJson, TextBody, response as refusal_response};
 pub use replay::ReplayBody;
+
+/// The parts that tower-weir's own crates are built from. Any release may change them.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::head::attempt;
+    pub use crate::key::host_label;
+    pub use crate::key::naming::KeyIds;
+    pub use crate::mode::{Hooks, HttpMode, Paced};
+    pub use crate::outcome::{GrpcRule, of_error as outcome_of_error};
+    pub use crate::quota_headers::write_quota;
+    pub use crate::replay::Rewind;
+
+    pub mod classify {
+        pub use crate::classify::*;
+    }
+
+    pub mod grpc {
+        pub use crate::grpc::*;
+    }
+
+    pub mod hints {
+        pub use crate::hints::*;
+    }
+}

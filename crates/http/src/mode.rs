@@ -1,11 +1,264 @@
-use tower_weir_core::answer::RefusesWithError;
+//! The `inbound` and `outbound` modes, for every layer.
 
-/// The mode of a layer from `inbound`: it answers refusals itself and keeps the inner error type.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Inbound;
+use std::any::Any;
+use std::sync::Arc;
+
+use http::{Request, Response};
+use tower_weir_core::internal::{
+    Advertisement, AnyKey, GrpcKind, KeySource, Mode, ModeSettings, ReadRequest, ReadResponse,
+    Reject, RejectsWithError, Role, is_tighter, opaque_debug,
+};
+use tower_weir_core::{
+    ConfigError, DefaultReject, KeyConfig, KeyId, Outcome, Priority, Quota, QuotaHeaders, Reason,
+    Rejection,
+};
+
+use crate::classify::as_error;
+use crate::hints::Hints;
+use crate::key::host_label;
+use crate::key::naming::KeyIds;
+use crate::outcome::GrpcRule;
+use crate::quota_headers::write_quota;
+use crate::{
+    Attempt, ClientIp, Key, ProblemJson, RequestHead, ResponseHead, TextBody, grpc, outcome,
+    rejection,
+};
+
+/// The mode of a layer from `inbound`: it answers rejections itself and keeps the inner error type.
+#[derive(Clone, Debug, Default)]
+pub struct Inbound(Hooks);
 
 /// The mode of a layer from `outbound`: it keeps state per host and reads the server's answers.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Outbound;
+#[derive(Clone, Debug, Default)]
+pub struct Outbound(Hooks);
 
-impl RefusesWithError for Outbound {}
+/// A response extension: a limiter has slowed down for this response, so retry may repeat the
+/// request without spending its budget.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Paced;
+
+type OnRequest<T> = Arc<dyn Fn(&RequestHead<'_>) -> T + Send + Sync>;
+type OnResponse<T> = Arc<dyn Fn(&ResponseHead<'_>) -> T + Send + Sync>;
+type TierBy = Arc<dyn for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync>;
+type RetryIf = Arc<dyn Fn(&Attempt<'_>) -> bool + Send + Sync>;
+type Settle = Arc<dyn Fn(&ResponseHead<'_>, u32) -> u32 + Send + Sync>;
+
+/// What a builder tells its mode. These see no body, so they add no type parameter to the layer.
+#[derive(Clone, Default)]
+pub struct Hooks {
+    pub exempt: Vec<OnRequest<bool>>,
+    pub tier_by: Option<TierBy>,
+    pub priority: Option<OnRequest<Priority>>,
+    pub settle: Option<Settle>,
+    pub classify: Option<OnResponse<Outcome>>,
+    pub grpc: GrpcRule,
+    pub retry_if: Option<RetryIf>,
+    /// For the adapters, which replay bodies whether or not they were asked to.
+    pub replay_cap: Option<usize>,
+    pub expose_quota: bool,
+    key: Key,
+    headers: QuotaHeaders,
+}
+
+opaque_debug!(Hooks);
+
+/// `Inbound` or `Outbound`, or a wrapper around one.
+pub trait HttpMode: Mode {
+    fn hooks(&self) -> &Hooks;
+
+    fn hooks_mut(&mut self) -> &mut Hooks;
+}
+
+impl Hooks {
+    fn configure(&mut self, role: Role, settings: ModeSettings<'_>) -> Result<(), ConfigError> {
+        settings.check(role, self.tier_by.is_some())?;
+        let usual = if role == Role::Outbound { Key::host } else { Key::global };
+        self.key = settings.key.map_or_else(usual, |key| as_key(key).clone());
+        self.grpc.is_inbound = role == Role::Inbound;
+        self.headers = if role == Role::Inbound { settings.headers } else { QuotaHeaders::None };
+        if !settings.allow.is_empty() {
+            // Behind a proxy the peer is not the client, so find it as the first key that can does.
+            let mut keys = [&self.key].into_iter().chain(settings.further_keys.iter().map(as_key));
+            let client = keys.find_map(Key::client_ip).cloned().unwrap_or_else(ClientIp::peer);
+            let list = client.within(settings.allow)?;
+            self.exempt.push(Arc::new(move |request| list.contains(request)));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn outcome(&self, head: &ResponseHead<'_>) -> Outcome {
+        match (&self.classify, head.extensions.get()) {
+            (None, Some(&stated)) => stated,
+            (None, None) => outcome::of_response(head, &self.grpc),
+            // A hook on the head leaves the last word on a success to its gRPC status.
+            (Some(classify), _) => match (classify(head), grpc::status(head.headers)) {
+                (Outcome::SUCCESS, Some(code)) => self.grpc.outcome(code),
+                (outcome, _) => outcome,
+            },
+        }
+    }
+}
+
+#[inline]
+fn as_key(key: &AnyKey) -> &Key {
+    (key.as_ref() as &dyn Any).downcast_ref().expect("the HTTP modes are given only `Key`s")
+}
+
+macro_rules! http_mode {
+    ($($mode:ident),*) => {$(
+        impl HttpMode for $mode {
+            #[inline]
+            fn hooks(&self) -> &Hooks {
+                &self.0
+            }
+
+            fn hooks_mut(&mut self) -> &mut Hooks {
+                &mut self.0
+            }
+        }
+
+        impl Mode for $mode {
+            const ROLE: Role = Role::$mode;
+
+            type Base = Self;
+
+            fn resolve_key(
+                in_code: Option<&AnyKey>,
+                in_config: Option<&KeyConfig>,
+            ) -> Result<Option<AnyKey>, ConfigError> {
+                match (in_code, in_config) {
+                    (Some(_), Some(config)) => {
+                        Err(ConfigError::new("key", config, "left out, as the code sets the key too"))
+                    }
+                    (None, Some(config)) => Ok(Some(Arc::new(Key::try_from(config)?))),
+                    (key, None) => Ok(key.cloned()),
+                }
+            }
+
+            fn configure(&mut self, settings: ModeSettings<'_>) -> Result<Option<AnyKey>, ConfigError> {
+                self.0.configure(Self::ROLE, settings)?;
+                Ok((!self.0.key.is_global()).then(|| Arc::new(self.0.key.clone()) as _))
+            }
+
+            fn shows_quota(&self) -> bool {
+                self.0.headers != QuotaHeaders::None || self.0.expose_quota
+            }
+        }
+
+        impl<B> ReadRequest<Request<B>> for $mode {
+            #[inline(always)]
+            fn key(&self, request: &Request<B>) -> Result<KeyId, Reason> {
+                self.0.key.id(&request.into())
+            }
+
+            fn key_by(key: &AnyKey, request: &Request<B>) -> Result<KeyId, Reason> {
+                as_key(key).id(&request.into())
+            }
+
+            #[inline]
+            fn is_exempt(&self, request: &Request<B>) -> bool {
+                self.0.exempt.iter().any(|exempt| exempt(&request.into()))
+            }
+
+            #[inline]
+            fn tier<'a>(&self, request: &'a Request<B>) -> Option<&'a str> {
+                self.0.tier_by.as_ref()?(&request.into())
+            }
+
+            fn priority(&self, request: &Request<B>) -> Option<Priority> {
+                let hooked = self.0.priority.as_ref().map(|priority| priority(&request.into()));
+                hooked.or_else(|| request.extensions().get().copied())
+            }
+
+            #[inline]
+            fn host(request: &Request<B>) -> Option<&str> {
+                if Self::ROLE == Role::Outbound { host_label(request.uri()) } else { None }
+            }
+
+            #[inline]
+            fn grpc_kind(request: &Request<B>) -> Option<GrpcKind> {
+                if Self::ROLE == Role::Inbound { grpc::kind(request.headers()) } else { None }
+            }
+
+            #[inline]
+            fn expose_quota(&self, request: &mut Request<B>, quota: &Quota) {
+                if self.0.expose_quota
+                    && request.extensions().get().is_none_or(|outer| is_tighter(quota, outer))
+                {
+                    request.extensions_mut().insert(*quota);
+                }
+            }
+        }
+
+        impl<B> ReadResponse<Response<B>> for $mode {
+            #[inline]
+            fn rejection(response: &Response<B>) -> Option<&Rejection> {
+                response.extensions().get()
+            }
+
+            #[inline]
+            fn outcome(&self, response: &Response<B>) -> Outcome {
+                self.0.outcome(&response.into())
+            }
+
+            fn outcome_of_error<E: 'static>(error: &E) -> Outcome {
+                outcome::of_error(as_error(error))
+            }
+
+            #[inline]
+            fn settle(&self, response: &Response<B>, charged: u32) -> u32 {
+                self.0.settle.as_ref().map_or(charged, |settle| settle(&response.into(), charged))
+            }
+
+            #[inline]
+            fn advertised(response: &Response<B>) -> Advertisement {
+                let Hints { quotas, resource, .. } = Hints::read(&response.into());
+                Advertisement { quotas, resource: resource.map(|name| KeyId::of(name.as_bytes())) }
+            }
+
+            fn mark_paced(response: &mut Response<B>) {
+                response.extensions_mut().insert(Paced);
+            }
+
+            #[inline]
+            fn state_quota(&self, response: &mut Response<B>, name: &str, quota: &Quota) {
+                write_quota(self.0.headers, response.headers_mut(), name, quota);
+            }
+
+            fn state_wait(response: &mut Response<B>, rejection: &Rejection) {
+                // A success is a fallback, after which nobody needs to come back.
+                if Self::ROLE == Role::Inbound && response.status().as_u16() >= 400 {
+                    rejection::add_retry_after(response.headers_mut(), rejection);
+                }
+            }
+        }
+    )*};
+}
+
+http_mode!(Inbound, Outbound);
+
+impl RejectsWithError for Outbound {}
+
+macro_rules! rejects_with {
+    ($($on_reject:ty => $response:path, $($body:path),*;)*) => {$(
+        impl<B: $($body +)*, E> Reject<Inbound, Response<B>, E> for $on_reject {
+            type Error = E;
+
+            #[inline]
+            fn reject(&self, rejection: Rejection) -> Result<Response<B>, E> {
+                Ok($response(rejection))
+            }
+
+            fn pass(error: E) -> E {
+                error
+            }
+        }
+    )*};
+}
+
+rejects_with! {
+    DefaultReject => rejection::response, Default;
+    TextBody => rejection::text, Default, From<String>;
+    ProblemJson => rejection::problem_json, Default, From<String>;
+}

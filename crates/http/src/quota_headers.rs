@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
-use tower_weir_core::Quota;
+use tower_weir_core::{Quota, QuotaHeaders};
 
 use crate::{fields, grpc, number};
 
@@ -18,82 +18,53 @@ const RESET: HeaderName = HeaderName::from_static("ratelimit-reset");
 const STATE: HeaderName = HeaderName::from_static("ratelimit");
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
-/// The response headers in which an `inbound` limiter states the client's quota.
+/// States `quota` in `headers`, unless they state a tighter one already.
 ///
-/// Every time is in seconds from now, rounded up. The IETF draft has changed its syntax three
-/// times, so choose the one that your clients read. The examples show 7 left of 20 a minute, with
-/// more to come in 9 s.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum QuotaHeaders {
-    /// `X-RateLimit-Limit: 20`, `X-RateLimit-Remaining: 7` and `X-RateLimit-Reset: 9`.
-    #[default]
-    XRateLimit,
-    /// Drafts 8 to 11: `RateLimit: "api";r=7;t=9` and `RateLimit-Policy: "api";q=20;w=60`.
-    Ietf,
-    /// `RateLimit-Limit: 20`, `RateLimit-Remaining: 7`, `RateLimit-Reset: 9` and
-    /// `RateLimit-Policy: 20;w=60`.
-    IetfDraft6,
-    /// `RateLimit: limit=20, remaining=7, reset=9` and `RateLimit-Policy: 20;w=60`.
-    IetfDraft7,
-    /// `RateLimit: "api";a=7;w=9` and `RateLimit-Policy: "api";q=20;w=60`.
-    IetfDraft12,
-    /// No quota headers. A refusal still has `Retry-After`.
-    None,
+/// A rejection keeps describing the limit that caused it, unless this one is spent for longer. A
+/// stated wait is then lengthened to match. Bytes of `name` outside printable ASCII are
+/// percent-encoded.
+#[inline]
+pub fn write_quota(style: QuotaHeaders, headers: &mut HeaderMap, name: &str, quota: &Quota) {
+    if style == QuotaHeaders::None || headers.try_reserve(4).is_err() {
+        return;
+    }
+    let others = !headers.is_empty();
+    let written = match style {
+        QuotaHeaders::XRateLimit => write_three(headers, [X_LIMIT, X_REMAINING, X_RESET], quota),
+        _ => write_ietf(style, headers, name, quota),
+    };
+    if written && others && quota.remaining == 0 {
+        lengthen_wait(headers, quota.reset);
+    }
 }
 
-impl QuotaHeaders {
-    /// States `quota` in `headers`, unless they state a tighter one already.
-    ///
-    /// A refusal keeps describing the limit that refused, unless this one is spent for longer. A
-    /// stated wait is then lengthened to match. Bytes of `policy_name` outside printable ASCII are
-    /// percent-encoded.
-    #[doc(hidden)]
-    #[inline]
-    pub fn write(self, headers: &mut HeaderMap, policy_name: &str, quota: &Quota) {
-        if self == Self::None || headers.try_reserve(4).is_err() {
-            return;
-        }
-        let others = !headers.is_empty();
-        let written = match self {
-            Self::XRateLimit => write_three(headers, [X_LIMIT, X_REMAINING, X_RESET], quota),
-            _ => self.write_ietf(headers, policy_name, quota),
-        };
-        if written && others && quota.remaining == 0 {
-            lengthen_wait(headers, quota.reset);
-        }
-    }
+fn write_ietf(style: QuotaHeaders, headers: &mut HeaderMap, name: &str, quota: &Quota) -> bool {
+    let (limit, remaining) = (quota.limit.into(), quota.remaining.into());
+    let reset = number::seconds(quota.reset);
 
-    fn write_ietf(self, headers: &mut HeaderMap, name: &str, quota: &Quota) -> bool {
-        let (limit, remaining) = (quota.limit.into(), quota.remaining.into());
-        let reset = number::seconds(quota.reset);
-
-        let (written, name) = match self {
-            Self::IetfDraft6 => (write_three(headers, [LIMIT, REMAINING, RESET], quota), None),
-            Self::IetfDraft7 => {
-                let state = structured(
-                    None,
-                    &[("limit=", limit), (", remaining=", remaining), (", reset=", reset)],
-                );
-                (write_one(headers, state, ',', ["remaining", "reset"], quota), None)
-            }
-            Self::IetfDraft12 => {
-                let state = structured(Some(name), &[(";a=", remaining), (";w=", reset)]);
-                (write_one(headers, state, ';', ["a", "w"], quota), Some(name))
-            }
-            _ => {
-                let state = structured(Some(name), &[(";r=", remaining), (";t=", reset)]);
-                (write_one(headers, state, ';', ["r", "t"], quota), Some(name))
-            }
-        };
-        if written {
-            let (key, window) = (name.map_or("", |_| ";q="), number::seconds(quota.window).max(1));
-            headers.insert(POLICY, structured(name, &[(key, limit), (";w=", window)]));
+    let (written, name) = match style {
+        QuotaHeaders::IetfDraft6 => (write_three(headers, [LIMIT, REMAINING, RESET], quota), None),
+        QuotaHeaders::IetfDraft7 => {
+            let state = structured(
+                None,
+                &[("limit=", limit), (", remaining=", remaining), (", reset=", reset)],
+            );
+            (write_one(headers, state, ',', ["remaining", "reset"], quota), None)
         }
-        written
+        QuotaHeaders::IetfDraft12 => {
+            let state = structured(Some(name), &[(";a=", remaining), (";w=", reset)]);
+            (write_one(headers, state, ';', ["a", "w"], quota), Some(name))
+        }
+        _ => {
+            let state = structured(Some(name), &[(";r=", remaining), (";t=", reset)]);
+            (write_one(headers, state, ';', ["r", "t"], quota), Some(name))
+        }
+    };
+    if written {
+        let (key, window) = (name.map_or("", |_| ";q="), number::seconds(quota.window).max(1));
+        headers.insert(POLICY, structured(name, &[(key, limit), (";w=", window)]));
     }
+    written
 }
 
 /// Writes the state as three fields. Returns whether it did.
@@ -150,7 +121,7 @@ fn replaces(
     ours < remaining || (ours == remaining && later)
 }
 
-/// A client that came back before a spent quota's `reset` would only be refused again.
+/// A client that came back before a spent quota's `reset` would only be rejected again.
 fn lengthen_wait(headers: &mut HeaderMap, reset: Duration) {
     let lengthen = |wait: &mut HeaderValue, least| {
         if number::read(wait).is_some_and(|stated| stated < least) {

@@ -3,25 +3,9 @@
 use std::time::Duration;
 
 use rand::{Rng, RngExt};
-use tower_weir_core::time::{Nanos, nanos};
+use tower_weir_core::internal::{Nanos, nanos};
 
-use crate::RetryConfig;
-
-/// How the sleep before retry k (from 0) is drawn. Its *ceiling* is min(cap, base × 2^k).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
-pub enum Jitter {
-    /// Uniform between zero and the ceiling. It spreads clients best.
-    #[default]
-    Full,
-    /// Uniform between half of the ceiling and all of it.
-    Equal,
-    /// Uniform between the base and three times the previous sleep, and at most the cap.
-    Decorrelated,
-    /// Exactly the ceiling. Clients that fail together come back together.
-    None,
-}
+use crate::{Jitter, RetryConfig};
 
 /// Where one call stands in its series of sleeps.
 #[derive(Clone, Copy, Debug, Default)]

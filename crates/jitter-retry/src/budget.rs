@@ -5,10 +5,9 @@
 
 use std::sync::Arc;
 
-use tower_weir_core::registry::Weighed;
-use tower_weir_core::sync::atomic::AtomicU64;
-use tower_weir_core::sync::atomic::Ordering::Relaxed;
-use tower_weir_core::time::{Nanos, SECOND, nanos};
+use tower_weir_core::internal::{
+    Nanos, SECOND, Weighed, atomic::AtomicU64, atomic::Ordering::Relaxed, nanos,
+};
 
 use crate::RetryConfig;
 
@@ -19,20 +18,20 @@ const CALL: u64 = 1_000_000;
 /// means that healthy traffic finds the savings full, and writes to no shared memory.
 const FULL: u64 = 1_000 * CALL;
 
-/// For how long a host may refuse every call before the limiter's pacing stops excusing retries.
-/// It outlasts a quota that is counted by the minute.
-const PATIENCE: Nanos = 120 * SECOND;
+/// Once a host has throttled every call for this long, slowing down has not helped, and its retries
+/// count like any others. It outlasts a quota that is counted by the minute.
+const MAX_THROTTLED: Nanos = 120 * SECOND;
 
-const NOT_REFUSING: Nanos = Nanos::MAX;
+const NOT_THROTTLED: Nanos = Nanos::MAX;
 
 #[derive(Debug)]
-pub struct Budget {
+pub(crate) struct Budget {
     pub(crate) host: Option<Arc<str>>,
     savings: AtomicU64,
     /// When the floor will be whole again.
     floor_whole_at: AtomicU64,
-    /// When the host's current run of paced refusals began.
-    refusing_since: AtomicU64,
+    /// Since when the host has throttled every call.
+    throttled_since: AtomicU64,
 }
 
 /// The settings, in the budget's units.
@@ -58,7 +57,7 @@ impl Budget {
             host,
             savings: AtomicU64::new(0),
             floor_whole_at: AtomicU64::new(0),
-            refusing_since: AtomicU64::new(NOT_REFUSING),
+            throttled_since: AtomicU64::new(NOT_THROTTLED),
         }
     }
 
@@ -89,17 +88,17 @@ impl Budget {
         self.savings.load(Relaxed) / prices.retry + floor
     }
 
-    /// Notes a paced refusal, and says whether slowing down may still help.
-    pub(crate) fn note_refusal(&self, now: Nanos) -> bool {
-        let since = self.refusing_since.fetch_min(now, Relaxed);
-        now.saturating_sub(since) <= PATIENCE
+    /// Notes a throttled attempt that a limiter has slowed down for, and says whether slowing down may still help.
+    pub(crate) fn note_throttled(&self, now: Nanos) -> bool {
+        let since = self.throttled_since.fetch_min(now, Relaxed);
+        now.saturating_sub(since) <= MAX_THROTTLED
     }
 
     /// Notes an answer that needs no retry.
     #[inline]
     pub(crate) fn note_answer(&self) {
-        if self.refusing_since.load(Relaxed) != NOT_REFUSING {
-            self.refusing_since.store(NOT_REFUSING, Relaxed);
+        if self.throttled_since.load(Relaxed) != NOT_THROTTLED {
+            self.throttled_since.store(NOT_THROTTLED, Relaxed);
         }
     }
 }
@@ -107,8 +106,8 @@ impl Budget {
 impl Weighed for Budget {
     /// A new budget has a whole floor, so what must not be forgotten is a spent one.
     fn weight(&self, now: Nanos) -> u64 {
-        let remembers =
-            self.savings.load(Relaxed) > CALL || self.refusing_since.load(Relaxed) != NOT_REFUSING;
+        let remembers = self.savings.load(Relaxed) > CALL
+            || self.throttled_since.load(Relaxed) != NOT_THROTTLED;
         self.floor_whole_at.load(Relaxed).saturating_sub(now).max(remembers.into())
     }
 }

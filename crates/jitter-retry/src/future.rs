@@ -1,16 +1,29 @@
-use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower_service::Service;
-use tower_weir_core::answer::Answer;
-use tower_weir_core::striped::Lease;
+use tower_weir_core::internal::{
+    CallContext, LocalArc, Mutex, Parts, ReadRequest, Reject, opaque_debug,
+};
+use tower_weir_core::{GiveUp, KeyId, Rejection, RetryCause};
 
-use crate::call::{Call, Step};
-use crate::policy::{Protocol, Resend};
-use crate::state::Shared;
+use crate::protocol::{Resend, Retries};
+use crate::retry::{Retry, Upstream, within_time};
+use crate::series::Series;
+
+/// The state and hooks of one built layer.
+pub(crate) type Layered<M, P, R> = Parts<Arc<Retry>, M, P, R>;
+
+/// What a service, its clones and their futures hold.
+pub(crate) struct Shared<S, M, P, R> {
+    pub(crate) parts: Arc<Layered<M, P, R>>,
+    /// Cloned by a call when it first retries. A clone for every call would write to each
+    /// reference count in the stack beneath, from every thread. The lock only makes it `Sync`.
+    pub(crate) spare: Mutex<S>,
+}
 
 pin_project! {
     /// The result of a call through a [`JitterRetry`](crate::JitterRetry).
@@ -18,7 +31,7 @@ pin_project! {
     where
         P: Resend<Req>,
         S: Service<P::Request>,
-        R: Answer<M, S::Response, S::Error>,
+        R: Reject<M, S::Response, S::Error>,
     {
         // Dropped as soon as it ends, as it may hold a permit that the next one needs.
         #[pin]
@@ -31,17 +44,51 @@ pin_project! {
     }
 }
 
+opaque_debug!(RetryFuture<S, Req, M, P, R> where P: Resend<Req>, S: Service<P::Request>, R: Reject<M, S::Response, S::Error>);
+
+/// One call from its first attempt to its result, without its timers.
+struct Call<S, Req, M, P, R>
+where
+    P: Resend<Req>,
+    S: Service<P::Request>,
+    R: Reject<M, S::Response, S::Error>,
+{
+    original: P::Request,
+    shared: LocalArc<Shared<S, M, P, R>>,
+    context: CallContext,
+    /// Only a call that has failed pays for this.
+    history: Option<Box<History<S, R::Error>>>,
+}
+
+struct History<S, E> {
+    /// The clone that is made ready for each retry.
+    service: S,
+    series: Series,
+    /// The last failure. A response is not kept, because it holds on to its connection.
+    last_error: Option<E>,
+    last_status: Option<u16>,
+}
+
 impl<S, Req, M, P, R> RetryFuture<S, Req, M, P, R>
 where
     P: Resend<Req>,
-    S: Service<P::Request, Error: 'static> + Clone,
-    M: Protocol<P, P::Request, S::Response, S::Error>,
-    R: Answer<M, S::Response, S::Error, Error: 'static>,
+    S: Service<P::Request>,
+    M: Retries<P, P::Request, S::Response, S::Error>,
+    R: Reject<M, S::Response, S::Error>,
 {
+    /// Makes the first attempt on `ready`.
     #[inline]
-    pub(crate) fn start(ready: &mut S, request: Req, shared: Lease<Shared<S, P, R>>) -> Self {
-        let (attempt, call) = Call::start(ready, request, shared);
-        Self { attempt: Some(attempt), timer: None, backing_off: false, call }
+    pub(crate) fn start(ready: &mut S, request: Req, shared: LocalArc<Shared<S, M, P, R>>) -> Self {
+        let original = shared.parts.hook.keep(request);
+        let allowed = M::time_allowed(&original, shared.parts.policy.time_allowed());
+        let context = within_time(CallContext::current(), allowed);
+        let attempt = Some(send::<_, Req, M, P>(ready, &original, 0, context));
+        Self {
+            attempt,
+            timer: None,
+            backing_off: false,
+            call: Call { original, shared, context, history: None },
+        }
     }
 }
 
@@ -49,8 +96,8 @@ impl<S, Req, M, P, R> Future for RetryFuture<S, Req, M, P, R>
 where
     P: Resend<Req>,
     S: Service<P::Request, Error: 'static> + Clone,
-    M: Protocol<P, P::Request, S::Response, S::Error>,
-    R: Answer<M, S::Response, S::Error, Error: 'static>,
+    M: Retries<P, P::Request, S::Response, S::Error>,
+    R: Reject<M, S::Response, S::Error, Error: 'static>,
 {
     type Output = Result<S::Response, R::Error>;
 
@@ -63,68 +110,171 @@ where
                 this.timer.set(None);
                 *this.backing_off = false;
             }
-            let step = match this.attempt.as_mut().as_pin_mut() {
-                Some(attempt) => match attempt.poll(cx) {
-                    Poll::Ready(mut result) => {
-                        this.attempt.set(None);
-                        if this.call.accept(&mut result) {
-                            return Poll::Ready(result.map_err(R::pass));
-                        }
-                        Poll::Ready(this.call.conclude(result))
-                    }
-                    Poll::Pending => Poll::Pending,
-                },
-                None => match this.call.poll_attempt(cx) {
-                    Poll::Ready(Ok(attempt)) => {
-                        this.attempt.set(Some(attempt));
-                        continue;
-                    }
+            let Some(attempt) = this.attempt.as_mut().as_pin_mut() else {
+                match this.call.poll_retry(cx) {
+                    Poll::Ready(Ok(attempt)) => this.attempt.set(Some(attempt)),
                     Poll::Ready(Err(end)) => return Poll::Ready(end),
-                    Poll::Pending => Poll::Pending,
-                },
+                    Poll::Pending => break,
+                }
+                continue;
             };
-            match step {
-                Poll::Ready(Step::Finish(result)) => return Poll::Ready(result),
-                Poll::Ready(Step::SleepUntil(wake)) => {
-                    this.timer.set(Some(sleep_until(wake)));
-                    *this.backing_off = true;
-                }
-                Poll::Pending => {
-                    ready!(poll_deadline(this.timer, this.call.deadline(), cx));
-                    this.attempt.set(None);
-                    return Poll::Ready(this.call.expire());
-                }
+            let Poll::Ready(mut result) = attempt.poll(cx) else { break };
+            this.attempt.set(None);
+            if this.call.accept(&mut result) {
+                return Poll::Ready(result.map_err(R::pass));
             }
+            match this.call.conclude(result) {
+                Ok(retry_at) => this.timer.set(Some(sleep_until(retry_at))),
+                Err(end) => return Poll::Ready(end),
+            }
+            *this.backing_off = true;
         }
+
+        let Some(deadline) = this.call.context.deadline else { return Poll::Pending };
+        // A timer stays pending, however late, once the attempt has spent the task's cooperative budget.
+        if deadline > Instant::now() {
+            if this.timer.is_none() {
+                this.timer.set(Some(sleep_until(deadline)));
+            }
+            ready!(this.timer.as_pin_mut().expect("it was just set").poll(cx));
+        }
+        this.attempt.set(None);
+        Poll::Ready(this.call.expire())
     }
 }
 
 #[inline]
-fn poll_deadline(
-    mut timer: Pin<&mut Option<Sleep>>,
-    deadline: Option<Instant>,
-    cx: &mut Context<'_>,
-) -> Poll<()> {
-    let Some(deadline) = deadline else { return Poll::Pending };
-    // A timer stays pending, however late, once the attempt has spent the task's cooperative budget.
-    if deadline <= Instant::now() {
-        return Poll::Ready(());
-    }
-    if timer.is_none() {
-        timer.set(Some(sleep_until(deadline)));
-    }
-    timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx))
-}
-
-impl<S, Req, M, P, R> fmt::Debug for RetryFuture<S, Req, M, P, R>
+fn send<S, Req, M, P>(
+    ready: &mut S,
+    original: &P::Request,
+    earlier: u32,
+    context: CallContext,
+) -> S::Future
 where
     P: Resend<Req>,
     S: Service<P::Request>,
-    R: Answer<M, S::Response, S::Error>,
+    M: Retries<P, P::Request, S::Response, S::Error>,
 {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RetryFuture")
-            .field("backing_off", &self.backing_off)
-            .finish_non_exhaustive()
+    let mut request = P::copy(original);
+    if earlier == 0 && context.deadline.is_none() {
+        return ready.call(request);
+    }
+    M::stamp(&mut request, earlier, context.deadline);
+    context.enter(|| ready.call(request))
+}
+
+#[inline]
+fn upstream<'a, M: ReadRequest<Req>, Req>(mode: &M, request: &'a Req) -> Upstream<'a> {
+    Upstream { key: mode.key(request).unwrap_or(KeyId::GLOBAL), host: M::host(request) }
+}
+
+impl<S, Req, M, P, R, Res, E> Call<S, Req, M, P, R>
+where
+    P: Resend<Req>,
+    S: Service<P::Request, Response = Res, Error: 'static> + Clone,
+    M: Retries<P, P::Request, Res, S::Error>,
+    R: Reject<M, Res, S::Error, Error = E>,
+    E: 'static,
+{
+    /// Makes the service ready and starts a retry, or else ends the call.
+    #[cold]
+    fn poll_retry(&mut self, cx: &mut Context<'_>) -> Poll<Result<S::Future, Result<Res, E>>> {
+        let History { service, series, .. } =
+            &mut **self.history.as_mut().expect("a retry follows a failure");
+        ready!(service.poll_ready(cx)).map_err(|error| Err(R::pass(error)))?;
+        if self.context.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Poll::Ready(Err(self.expire()));
+        }
+        Poll::Ready(Ok(send::<_, Req, M, P>(service, &self.original, series.failed, self.context)))
+    }
+
+    /// Whether `result` plainly ends the call, which is then accounted for. It is only borrowed,
+    /// as moving an HTTP response about would cost more than all the rest.
+    #[inline]
+    fn accept(&self, result: &mut Result<Res, S::Error>) -> bool {
+        let Parts { mode, hook, .. } = &*self.shared.parts;
+        let is_final = Self::rejection(result).is_none() && !mode.may_retry(hook, result);
+        if is_final {
+            self.finish(result);
+        }
+        is_final
+    }
+
+    #[inline]
+    fn rejection(result: &Result<Res, S::Error>) -> Option<&Rejection> {
+        result.as_ref().map_or_else(Rejection::within, M::final_rejection)
+    }
+
+    #[inline]
+    fn finish<T>(&self, result: &mut Result<Res, T>) {
+        let Parts { policy: retry, mode, .. } = &*self.shared.parts;
+        retry.finish(upstream(mode, &self.original), self.history.is_none());
+        self.count(result);
+    }
+
+    /// When to make the next attempt after a result that was not accepted, or else the call's end.
+    #[cold]
+    fn conclude(&mut self, result: Result<Res, S::Error>) -> Result<Instant, Result<Res, E>> {
+        if let Some(rejection) = Self::rejection(&result).cloned() {
+            return Err(self.rejected(rejection, result.ok()));
+        }
+        let (Parts { policy: retry, mode, .. }, mut result) =
+            (&*self.shared.parts, result.map_err(R::pass));
+        let mut series = self.history.as_ref().map(|history| history.series).unwrap_or_default();
+        let seen = result.as_ref().map_err(M::see);
+        let Some(failure) = mode.failure(&self.original, seen, series.failed.saturating_add(1))
+        else {
+            self.finish(&mut result);
+            return Err(result);
+        };
+        let cause = match (seen, failure.grpc_status, failure.status) {
+            (Err(Some(error)), ..) => RetryCause::Error(error),
+            (_, Some(code), _) => RetryCause::GrpcStatus(code),
+            (_, _, status) => status.map_or(RetryCause::Predicate, RetryCause::Status),
+        };
+        let Upstream { key, host } = upstream(mode, &self.original);
+        let host = host.map(str::to_owned);
+        let resend = (P::can_resend(&self.original), || P::reclaim(&mut self.original));
+        let upstream = Upstream { key, host: host.as_deref() };
+        let Some(retry_at) =
+            retry.retry(upstream, &mut series, (&failure, cause), self.context.deadline, resend)
+        else {
+            self.count(&mut result);
+            return Err(result);
+        };
+        let service =
+            self.history.take().map_or_else(|| self.shared.spare.lock().clone(), |it| it.service);
+        self.history = Some(Box::new(History {
+            service,
+            series,
+            last_error: result.err(),
+            last_status: failure.status,
+        }));
+        Ok(retry_at)
+    }
+
+    /// Ends a call whose attempt a layer beneath has rejected, by an error or by `response`.
+    fn rejected(&mut self, rejection: Rejection, response: Option<Res>) -> Result<Res, E> {
+        let Parts { policy: retry, on_reject, .. } = &*self.shared.parts;
+        let Some(history) = self.history.take() else {
+            return response.map_or_else(|| on_reject.reject(rejection), Ok);
+        };
+        retry.give_up(M::host(&self.original), history.series.failed, GiveUp::Refused);
+        let History { last_error, last_status, .. } = *history;
+        last_error.map_or_else(|| on_reject.reject(rejection.with_last_status(last_status)), Err)
+    }
+
+    #[cold]
+    fn expire(&self) -> Result<Res, E> {
+        let Parts { policy: retry, on_reject, .. } = &*self.shared.parts;
+        let last_status = self.history.as_ref().and_then(|history| history.last_status);
+        on_reject.reject(retry.expire(M::host(&self.original), last_status))
+    }
+
+    #[inline]
+    fn count<T>(&self, result: &mut Result<Res, T>) {
+        if let (Ok(response), Some(history)) = (result, &self.history) {
+            M::count(response, history.series.failed.saturating_add(1));
+        }
     }
 }

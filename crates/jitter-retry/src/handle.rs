@@ -1,13 +1,14 @@
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tower_weir_core::ConfigError;
 
 use crate::RetryConfig;
-use crate::state::State;
+use crate::retry::Retry;
 
 /// Reads and changes a running [`JitterRetryLayer`](crate::JitterRetryLayer).
 #[derive(Clone, Debug)]
-pub struct RetryHandle(pub(crate) Arc<State>);
+pub struct RetryHandle(pub(crate) Arc<Retry>);
 
 /// What a retry layer has done, and may still do.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,11 +39,9 @@ pub struct BudgetSnapshot {
 impl RetryHandle {
     /// The layer's counts and budgets.
     pub fn snapshot(&self) -> RetrySnapshot {
-        let State { cold, budgets, clock, reporter, .. } = &*self.0;
-        let (config, retries, gave_up) = {
-            let cold = cold.0.lock();
-            (cold.config.clone(), cold.retries, cold.gave_up)
-        };
+        let Retry { config, budgets, clock, reporter, .. } = &*self.0;
+        let (config, [retries, gave_up]) =
+            (config.load(), [&self.0.retries, &self.0.gave_up].map(|it| it.load(Relaxed)));
         let all = if config.budget { budgets.all(clock) } else { Vec::new() };
         let mut budgets = Vec::from_iter(all.iter().map(|budget| BudgetSnapshot {
             host: budget.host.as_deref().map(str::to_owned),
@@ -54,7 +53,7 @@ impl RetryHandle {
 
     /// The settings in force.
     pub fn config(&self) -> RetryConfig {
-        self.0.cold.0.lock().config.clone()
+        RetryConfig::clone(&self.0.config.load())
     }
 
     /// Changes the settings and keeps the budgets. A call under way keeps its deadline.
@@ -69,7 +68,6 @@ impl RetryHandle {
     }
 
     /// Says whether [`apply`](Self::apply) would accept `config`.
-    #[doc(hidden)]
     pub fn check(&self, config: &RetryConfig) -> Result<(), ConfigError> {
         self.config().validate_change(config)
     }

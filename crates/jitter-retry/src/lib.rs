@@ -34,36 +34,38 @@
 mod backoff;
 mod budget;
 mod builder;
-mod call;
 mod config;
 mod future;
 mod handle;
 mod layer;
 #[cfg(feature = "http")]
 mod outbound;
-mod policy;
+mod protocol;
+mod retry;
+mod run;
 mod series;
 mod service;
-mod state;
 
-pub use backoff::Jitter;
 pub use builder::RetryBuilder;
-pub use config::{Repeat, RetryConfig};
+pub use config::{Jitter, Repeat, RetryConfig};
 pub use future::RetryFuture;
 pub use handle::{BudgetSnapshot, RetryHandle, RetrySnapshot};
 pub use layer::JitterRetryLayer;
 #[cfg(feature = "http")]
-#[doc(hidden)]
-pub use outbound::refresh_grpc_timeout;
-#[cfg(feature = "http")]
-pub use outbound::{Attempt, AttemptCount, Replay, RetryAttemptIf, RetryOverride};
-#[doc(hidden)]
-pub use policy::Resend;
-pub use policy::RetryIf;
+pub use outbound::{AttemptCount, Replay, RetryAttemptIf, RetryOverride};
+pub use protocol::{DefaultRetry, RetryIf};
 pub use service::JitterRetry;
 pub use tower_weir_core::{
-    BoxError, ConfigError, Custom, Error, Event, EventKind, GiveUp, LayerKind, Listener, OnReject,
-    Plain, Rate, Reason, Rejection, RetryCause, Standard,
+    BoxError, ConfigError, Custom, DefaultReject, Error, Event, EventKind, GiveUp, KeyConfig,
+    LayerKind, Listener, OnReject, Plain, Rate, Reason, Rejection, RetryCause, RunError,
 };
 #[cfg(feature = "http")]
-pub use tower_weir_http::{Key, KeyConfig, Outbound, ReplayBody, RequestHead, ResponseHead};
+pub use tower_weir_http::{Attempt, Key, Outbound, ReplayBody, RequestHead, ResponseHead};
+
+/// The parts that tower-weir's own crates are built from. Any release may change them.
+#[doc(hidden)]
+pub mod internal {
+    #[cfg(feature = "http")]
+    pub use crate::outbound::{refresh_grpc_timeout, replaying};
+    pub use crate::run::Attempts;
+}

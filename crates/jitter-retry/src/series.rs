@@ -2,36 +2,31 @@
 
 use std::time::Duration;
 
-use tower_weir_core::time::Nanos;
-use tower_weir_core::{GiveUp, RetryCause};
+use rand::Rng;
+use tower_weir_core::internal::Nanos;
+use tower_weir_core::{GiveUp, Outcome, OutcomeKind};
 
 use crate::backoff::Backoff;
 use crate::budget::Budget;
-use crate::state::Cold;
-use crate::{Jitter, Repeat};
+use crate::{Jitter, Repeat, RetryConfig};
 
 const DEFAULT_ATTEMPTS: u32 = 3;
 
-/// How many paced refusals the default does not count. With the default backoff their sleeps add
-/// up to about a minute, and the limiter has had as many chances to slow down.
-const EXCUSED_REFUSALS: u32 = 16;
+/// How many throttled attempts the default does not count, where a limiter has slowed down for
+/// them. With the default backoff their sleeps add up to about a minute.
+const MAX_EXCUSED: u32 = 16;
 
-/// What is known about a failed attempt that is worth repeating.
-#[derive(Clone, Copy, Debug, Default)]
+/// A failed attempt that is worth repeating.
+#[derive(Clone, Copy, Debug)]
 pub struct Failure {
+    pub(crate) outcome: Outcome,
     /// The HTTP status, if there was a response.
     pub(crate) status: Option<u16>,
     pub(crate) grpc_status: Option<u8>,
-    /// Whether the server may have acted on a request that is not known to be idempotent.
-    pub(crate) may_duplicate: bool,
-    /// Whether the server said that its quota is spent.
-    pub(crate) over_quota: bool,
+    /// Whether the request is harmless to repeat even if the server acted on it.
+    pub(crate) idempotent: bool,
     /// Whether a limiter beneath has slowed down for it.
     pub(crate) paced: bool,
-    /// Whether the server said not to try again.
-    pub(crate) forbidden: bool,
-    /// The wait that the server asked for.
-    pub(crate) wait: Option<Duration>,
     /// The retries that the client made by itself, which count as attempts.
     pub(crate) inner_retries: u32,
     /// The request's own limit on attempts.
@@ -39,9 +34,17 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn cause(&self) -> RetryCause<'static> {
-        let grpc = self.grpc_status.map(RetryCause::GrpcStatus);
-        grpc.or(self.status.map(RetryCause::Status)).unwrap_or(RetryCause::Predicate)
+    /// A failure of a call whose protocol is not known. Whoever asked for retries vouches for it.
+    pub(crate) fn new(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            status: None,
+            grpc_status: None,
+            idempotent: true,
+            paced: false,
+            inner_retries: 0,
+            attempts: None,
+        }
     }
 }
 
@@ -68,31 +71,33 @@ impl Series {
         &mut self,
         failure: &Failure,
         situation: Situation<'_>,
-        Cold { config, rng, .. }: &mut Cold,
+        config: &RetryConfig,
+        rng: &mut impl Rng,
     ) -> Result<Duration, GiveUp> {
         let ensure = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
         let Situation { budget, now, time_left, can_resend } = situation;
 
         self.failed = self.failed.saturating_add(1 + failure.inner_retries);
-        let free = failure.paced && budget.note_refusal(now);
-        self.excused = EXCUSED_REFUSALS.min(self.excused + u32::from(free));
+        let free = failure.paced && budget.note_throttled(now);
+        self.excused = MAX_EXCUSED.min(self.excused + u32::from(free));
 
-        let safe = match config.repeat {
-            Repeat::Idempotent => !failure.may_duplicate,
-            Repeat::AlsoRefused => !failure.may_duplicate || failure.over_quota,
+        let Outcome { kind, wait, unsent, retry, .. } = failure.outcome;
+        let is_allowed = match config.repeat {
+            Repeat::Idempotent => false,
+            Repeat::AlsoRefused => kind == OutcomeKind::Throttled,
             Repeat::Everything => true,
         };
-        ensure(safe, GiveUp::NotIdempotent)?;
+        ensure(failure.idempotent || unsent || is_allowed, GiveUp::NotIdempotent)?;
         let attempts = failure.attempts.or(config.attempts);
         ensure(
             self.failed < attempts.unwrap_or(DEFAULT_ATTEMPTS + self.excused),
             GiveUp::Attempts,
         )?;
-        let too_long = failure.wait.is_some_and(|wait| wait > config.max_retry_after);
-        ensure(!failure.forbidden && !too_long, GiveUp::ServerSaidSo)?;
+        let too_long = wait.is_some_and(|wait| wait > config.max_retry_after);
+        ensure(retry != Some(false) && !too_long, GiveUp::ServerSaidSo)?;
         ensure(can_resend, GiveUp::BodyNotReplayable)?;
 
-        let delay = match failure.wait {
+        let delay = match wait {
             None => self.backoff.next(config, rng),
             // gRPC's pushback is exact, and starts the backoff afresh (gRFC A6).
             Some(pushback) if failure.grpc_status.is_some() => {

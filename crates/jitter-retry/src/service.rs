@@ -1,15 +1,12 @@
 use std::fmt;
-use std::marker::PhantomData;
 use std::task::{Context, Poll};
 
 use tower_service::Service;
-use tower_weir_core::answer::Answer;
-use tower_weir_core::striped::Striped;
-use tower_weir_core::{Plain, Standard};
+use tower_weir_core::internal::{Reject, ShardedArc};
+use tower_weir_core::{DefaultReject, Plain};
 
-use crate::RetryFuture;
-use crate::policy::{Protocol, Resend};
-use crate::state::Shared;
+use crate::future::{RetryFuture, Shared};
+use crate::protocol::{DefaultRetry, Resend, Retries};
 
 /// The service that a [`JitterRetryLayer`](crate::JitterRetryLayer) makes.
 ///
@@ -17,15 +14,14 @@ use crate::state::Shared;
 // When a method such as `oneshot` does not apply, rustc drops our diagnostics and quotes only the
 // line that declares this type, so the hint has to be on that line.
 #[rustfmt::skip]
-pub struct JitterRetry<S, M = Plain, P = Standard, R = Standard> { // Streams need `.replay(cap)`.
+pub struct JitterRetry<S, M = Plain, P = DefaultRetry, R = DefaultReject> { // Streams need `.replay(cap)`.
     inner: S,
-    shared: Striped<Shared<S, P, R>>,
-    mode: PhantomData<fn() -> M>,
+    shared: ShardedArc<Shared<S, M, P, R>>,
 }
 
 impl<S, M, P, R> JitterRetry<S, M, P, R> {
-    pub(crate) fn new(inner: S, shared: Striped<Shared<S, P, R>>) -> Self {
-        Self { inner, shared, mode: PhantomData }
+    pub(crate) fn new(inner: S, shared: ShardedArc<Shared<S, M, P, R>>) -> Self {
+        Self { inner, shared }
     }
 }
 
@@ -33,8 +29,8 @@ impl<S, Req, M, P, R> Service<Req> for JitterRetry<S, M, P, R>
 where
     P: Resend<Req>,
     S: Service<P::Request, Error: 'static> + Clone,
-    M: Protocol<P, P::Request, S::Response, S::Error>,
-    R: Answer<M, S::Response, S::Error, Error: 'static>,
+    M: Retries<P, P::Request, S::Response, S::Error>,
+    R: Reject<M, S::Response, S::Error, Error: 'static>,
 {
     type Response = S::Response;
     type Error = R::Error;
@@ -47,7 +43,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        RetryFuture::start(&mut self.inner, request, self.shared.lease())
+        RetryFuture::start(&mut self.inner, request, self.shared.local())
     }
 }
 
@@ -60,7 +56,7 @@ impl<S: Clone, M, P, R> Clone for JitterRetry<S, M, P, R> {
 
 impl<S: fmt::Debug, M, P, R> fmt::Debug for JitterRetry<S, M, P, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.shared.state.reporter.name();
+        let name = self.shared.parts.policy.reporter.name();
         f.debug_struct("JitterRetry").field("name", &name).field("inner", &self.inner).finish()
     }
 }

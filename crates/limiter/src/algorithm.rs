@@ -1,6 +1,6 @@
 //! The arithmetic that a limiter crate supplies.
 
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::Nanos;
 use tower_weir_core::{ConfigError, Quota, Rate};
 
 /// Which promise a limit keeps.
@@ -46,8 +46,8 @@ pub trait Algorithm: Copy + Send + Sync + 'static {
     /// It is exact when nothing is ahead, and never too long otherwise.
     fn wait(&self, state: &Self::State, now: Nanos, ahead: u64, cost: u32) -> Nanos;
 
-    /// Records `cost`, whether or not it fits. `from_line` says that a timer woke the call.
-    fn charge(&self, state: &mut Self::State, now: Nanos, cost: u32, from_line: bool) -> Stamp;
+    /// Records `cost`, whether or not it fits. `queued` says that a timer woke the call.
+    fn charge(&self, state: &mut Self::State, now: Nanos, cost: u32, queued: bool) -> Stamp;
 
     /// Takes back `cost` of the charge that gave `stamp`, as far as that still weighs on the key.
     fn refund(&self, state: &mut Self::State, now: Nanos, cost: u32, stamp: Stamp);

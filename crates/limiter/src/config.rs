@@ -1,15 +1,13 @@
-//! A limiter's plain settings, as data.
+//! A limiter's settings, as data.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tower_weir_core::Rate;
-#[cfg(all(feature = "http", feature = "serde"))]
-use tower_weir_core::any_case;
-#[cfg(feature = "http")]
-use tower_weir_http::{KeyConfig, QuotaHeaders};
+#[cfg(feature = "serde")]
+use tower_weir_core::internal::{any_case, duration_text};
+use tower_weir_core::{KeyConfig, QuotaHeaders, Rate};
 
-/// Every plain setting of either limiter layer. Each field is the builder method of its name.
+/// The settings of either limiter layer that a file can hold. Each field is the builder method of its name.
 ///
 /// With the `serde` feature it loads from a file or the environment, where only `rate` (and a
 /// bucket's `burst`) is required.
@@ -29,7 +27,7 @@ pub struct LimiterConfig {
     #[cfg_attr(feature = "serde", serde(default))]
     pub and: BTreeMap<String, LimitConfig>,
     /// The longest wait. Unset, it is zero on `inbound` and unlimited elsewhere.
-    #[cfg_attr(feature = "serde", serde(default, with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(default, with = "duration_text"))]
     pub max_wait: Option<Duration>,
     /// The most calls that may wait at once.
     #[cfg_attr(feature = "serde", serde(default = "defaults::max_waiters"))]
@@ -37,34 +35,26 @@ pub struct LimiterConfig {
     /// The most keys that each limit and tier holds.
     #[cfg_attr(feature = "serde", serde(default = "defaults::max_keys"))]
     pub max_keys: usize,
-    /// Whether a full table refuses new keys.
+    /// Whether a full table rejects new keys.
     #[cfg_attr(feature = "serde", serde(default))]
     pub refuse_new_keys: bool,
-    /// Whether to report refusals instead of making them.
+    /// Whether to report rejections instead of making them.
     #[cfg_attr(feature = "serde", serde(default))]
     pub observe_only: bool,
     /// What calls are counted by, unless the code gives a `key`.
-    #[cfg(feature = "http")]
     pub key: Option<KeyConfig>,
     /// Networks whose clients are exempt, on `inbound`. A client's address is found as the first
     /// key that reads one finds it, and is otherwise the peer's.
-    #[cfg(feature = "http")]
     #[cfg_attr(feature = "serde", serde(default))]
     pub allow: Vec<String>,
     /// The quota headers of `inbound` responses.
-    #[cfg(feature = "http")]
     #[cfg_attr(feature = "serde", serde(default, deserialize_with = "any_case::deserialize"))]
     pub headers: QuotaHeaders,
     /// Whether an `outbound` limiter keeps its rate whatever the server says.
-    #[cfg(feature = "http")]
     #[cfg_attr(feature = "serde", serde(default))]
     pub fixed_rate: bool,
     /// The longest pause that a server can impose on an `outbound` limiter.
-    #[cfg(feature = "http")]
-    #[cfg_attr(
-        feature = "serde",
-        serde(default = "defaults::max_pause", with = "tower_weir_core::duration_text")
-    )]
+    #[cfg_attr(feature = "serde", serde(default = "defaults::max_pause", with = "duration_text"))]
     pub max_pause: Duration,
 }
 
@@ -79,7 +69,7 @@ pub struct TierConfig {
     pub burst: Option<u32>,
 }
 
-/// The plain settings of a further [`Limit`](crate::Limit).
+/// The settings of a further [`Limit`](crate::Limit).
 ///
 /// One that only a file names is of the layer's own kind: a bucket, or else a sliding window.
 #[derive(Clone, Debug, PartialEq)]
@@ -101,7 +91,6 @@ pub struct LimitConfig {
     #[cfg_attr(feature = "serde", serde(default))]
     pub every_call: bool,
     /// What calls are counted by, if not by the layer's key.
-    #[cfg(feature = "http")]
     pub key: Option<KeyConfig>,
 }
 
@@ -118,15 +107,10 @@ impl LimiterConfig {
             max_keys: defaults::max_keys(),
             refuse_new_keys: false,
             observe_only: false,
-            #[cfg(feature = "http")]
             key: None,
-            #[cfg(feature = "http")]
             allow: Vec::new(),
-            #[cfg(feature = "http")]
             headers: QuotaHeaders::default(),
-            #[cfg(feature = "http")]
             fixed_rate: false,
-            #[cfg(feature = "http")]
             max_pause: defaults::max_pause(),
         }
     }
@@ -143,15 +127,7 @@ impl LimiterConfig {
 impl LimitConfig {
     /// The defaults, at this rate and burst.
     pub fn new(rate: Rate, burst: Option<u32>) -> Self {
-        Self {
-            rate,
-            burst,
-            tiers: BTreeMap::new(),
-            global: false,
-            every_call: false,
-            #[cfg(feature = "http")]
-            key: None,
-        }
+        Self { rate, burst, tiers: BTreeMap::new(), global: false, every_call: false, key: None }
     }
 
     /// The settings for a tier, if this limit sets it apart. The default tier has no name.
@@ -172,7 +148,6 @@ mod defaults {
         1_000_000
     }
 
-    #[cfg(feature = "http")]
     pub(super) fn max_pause() -> std::time::Duration {
         std::time::Duration::from_secs(60)
     }

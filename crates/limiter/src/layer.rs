@@ -1,19 +1,14 @@
 use std::fmt;
-use std::sync::Arc;
 
 use tower_layer::Layer;
-use tower_weir_core::striped::Striped;
-use tower_weir_core::{Backpressure, LayerKind};
+use tower_weir_core::internal::{Mode, ShardedArc};
+use tower_weir_core::{Backpressure, Keyed, Plain};
 
-use crate::limiter::Limiter;
-use crate::mode::Queues;
+use crate::future::Shared;
 use crate::{BackpressureService, LimiterHandle, LimiterService, UnitCost};
 
-/// One of the two public layers. Each wraps a [`LimiterLayer`] to give it a name and constructors.
+/// A public limiter layer. Each wraps a [`LimiterLayer`] to give it a name and constructors.
 pub trait Family {
-    /// Its name in rejections and events.
-    const KIND: LayerKind;
-
     /// The layer in a given mode, with given hooks.
     type Layer<M, C, R>;
 
@@ -21,21 +16,28 @@ pub trait Family {
     fn wrap<M, C, R>(layer: LimiterLayer<M, C, R>) -> Self::Layer<M, C, R>;
 }
 
-/// What both limiter layers are made of.
-pub struct LimiterLayer<M, C, R>(pub(crate) Striped<Shared<M, C, R>>);
+/// Either of them.
+impl Family for () {
+    type Layer<M, C, R> = LimiterLayer<M, C, R>;
 
-/// The state and hooks of one built layer.
-pub(crate) struct Shared<M, C, R> {
-    pub(crate) limiter: Arc<Limiter>,
-    pub(crate) mode: M,
-    pub(crate) cost: C,
-    pub(crate) answer: R,
+    fn wrap<M, C, R>(layer: LimiterLayer<M, C, R>) -> LimiterLayer<M, C, R> {
+        layer
+    }
 }
+
+/// A mode in which a call waits in its future: all but backpressure.
+pub trait Queues: Mode {}
+
+impl Queues for Plain {}
+impl<K, P> Queues for Keyed<K, P> {}
+
+/// What both limiter layers are made of.
+pub struct LimiterLayer<M, C, R>(pub(crate) ShardedArc<Shared<M, C, R>>);
 
 impl<M, C, R> LimiterLayer<M, C, R> {
     /// A handle to the layer's state.
     pub fn handle(&self) -> LimiterHandle {
-        LimiterHandle(self.0.limiter.clone())
+        LimiterHandle(self.0.policy.clone())
     }
 }
 
@@ -63,7 +65,7 @@ impl<M, C, R> Clone for LimiterLayer<M, C, R> {
 
 impl<M, C, R> fmt::Debug for LimiterLayer<M, C, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.limiter.fmt(f)
+        self.0.policy.fmt(f)
     }
 }
 
@@ -71,13 +73,11 @@ impl<M, C, R> fmt::Debug for LimiterLayer<M, C, R> {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! limiter_layer {
-    ($name:ident, $kind:ident) => {
+    ($name:ident) => {
         const _: () = {
-            use $crate::family::{Family, Layer, LimiterLayer};
+            use $crate::internal::{Family, Layer, LimiterLayer};
 
             impl Family for $name {
-                const KIND: $crate::LayerKind = $crate::LayerKind::$kind;
-
                 type Layer<M, C, R> = $name<M, C, R>;
 
                 fn wrap<M, C, R>(layer: LimiterLayer<M, C, R>) -> $name<M, C, R> {
@@ -89,6 +89,19 @@ macro_rules! limiter_layer {
                 /// Inspects and changes the running limiter, and takes permits without a service.
                 pub fn handle(&self) -> $crate::LimiterHandle {
                     self.0.handle()
+                }
+            }
+
+            impl $name {
+                /// Runs an async function when its turn comes, at a cost of one.
+                pub fn run<F, T, E>(
+                    &self,
+                    function: F,
+                ) -> impl Future<Output = Result<T, $crate::RunError<E>>> + use<F, T, E>
+                where
+                    F: AsyncFnOnce() -> Result<T, E>,
+                {
+                    $crate::internal::run(self.handle(), function)
                 }
             }
 

@@ -1,12 +1,11 @@
-//! What `RateLimitLayer` and `BurstBucketLayer` share: the builder, admission, the waiting line,
-//! the handle and the [`store`] interface.
+//! What `RateLimitLayer` and `BurstBucketLayer` share: the builder, the policy, the handle and the
+//! [`store`] interface.
 //!
 //! Applications depend on `tower-weir`, or on one of the two layer crates, which re-export the
 //! items at this root.
 //!
 //! ```
-//! use tower_weir_core::Rate;
-//! use tower_weir_limiter::LimiterConfig;
+//! use tower_weir_limiter::{LimiterConfig, Rate};
 //!
 //! let mut config = LimiterConfig::new(Rate::per_second(10), Some(20));
 //! config.observe_only = true;
@@ -19,61 +18,59 @@ pub mod algorithm;
 pub mod store;
 
 mod backpressure;
+mod build;
 mod builder;
-mod claim;
 mod config;
 mod future;
 mod handle;
+mod holds;
 #[cfg(feature = "http")]
 mod http;
 mod layer;
 mod limit;
 mod limiter;
-mod line;
+mod limits;
 mod meter;
-mod mode;
-#[cfg(feature = "http")]
 mod pace;
+mod permit;
+mod query;
+mod reconfigure;
 mod remote;
-mod reservation;
 mod service;
-mod tally;
 mod waiter;
 
-pub use self::prelude::*;
+pub use tower_weir_core::{
+    Backpressure, BoxError, ClientIpConfig, ConfigError, Custom, DefaultReject, Error, Event,
+    EventKind, KeyConfig, KeyId, KeyName, KeyOf, Keyed, LayerKind, Listener, OnReject, Plain,
+    Priority, PriorityOf, Quota, QuotaHeaders, Rate, Reason, Rejection, RunError,
+};
+#[cfg(feature = "http")]
+pub use tower_weir_http::{
+    AllowList, ClientIp, ExtractKey, Inbound, Key, Outbound, ProblemJson, RequestHead,
+    ResponseHead, TextBody, refusal_response,
+};
 
-/// What a layer crate is built from.
+pub use self::backpressure::{BackpressureFuture, BackpressureService};
+pub use self::builder::LimiterBuilder;
+pub use self::config::{LimitConfig, LimiterConfig, TierConfig};
+pub use self::future::LimiterFuture;
+pub use self::handle::{
+    Acquire, HostSnapshot, KeyHandle, LimitSnapshot, LimiterHandle, LimiterSnapshot,
+};
+#[cfg(feature = "http")]
+pub use self::http::Used;
+pub use self::limit::Limit;
+pub use self::service::{Cost, LimiterService, UnitCost};
+
+/// The parts that tower-weir's own crates are built from. Any release may change them.
 #[doc(hidden)]
-pub mod family {
+pub mod internal {
     pub use tower_layer::Layer;
 
+    pub use crate::builder::{builder, erase};
+    pub use crate::handle::{run, run_attempt};
     pub use crate::layer::{Family, LimiterLayer};
-    pub use crate::meter::Recipe;
-}
-
-/// Everything that a user of a limiter layer needs, for the layer crates to re-export.
-#[doc(hidden)]
-pub mod prelude {
-    pub use tower_weir_core::{
-        Backpressure, BoxError, ConfigError, Custom, Error, Event, EventKind, KeyId, LayerKind,
-        Listener, OnReject, Plain, Quota, Rate, Reason, Rejection, Standard,
-    };
-    #[cfg(feature = "http")]
-    pub use tower_weir_http::{
-        AllowList, ClientIp, ClientIpConfig, ExtractKey, Inbound, Key, KeyConfig, Outbound,
-        ProblemJson, QuotaHeaders, RequestHead, ResponseHead, TextBody, refusal_response,
-    };
-
-    pub use crate::backpressure::{BackpressureFuture, BackpressureService};
-    pub use crate::builder::LimiterBuilder;
-    pub use crate::config::{LimitConfig, LimiterConfig, TierConfig};
-    pub use crate::future::LimiterFuture;
-    pub use crate::handle::{
-        Acquire, HostSnapshot, KeyHandle, KeyName, LimitSnapshot, LimiterHandle, LimiterSnapshot,
-    };
-    #[cfg(feature = "http")]
-    pub use crate::http::Used;
-    pub use crate::limit::Limit;
-    pub use crate::mode::{Cost, KeyOf, Keyed, UnitCost};
-    pub use crate::service::LimiterService;
+    pub use crate::limit::limit;
+    pub use crate::limiter_layer;
+    pub use crate::meter::Factory;
 }

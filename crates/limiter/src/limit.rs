@@ -1,8 +1,9 @@
-use tower_weir_core::Rate;
-#[cfg(feature = "http")]
-use tower_weir_http::Key;
+//! Further limits, as a builder is given them.
 
-use crate::meter::Recipe;
+use tower_weir_core::Rate;
+use tower_weir_core::internal::AnyKey;
+
+use crate::meter::Factory;
 use crate::{LimitConfig, TierConfig};
 
 /// A further limit for a builder's [`and`](crate::LimiterBuilder::and), from
@@ -19,34 +20,16 @@ pub struct Limit {
 /// What only code can say about a limit.
 #[derive(Clone, Debug)]
 pub(crate) struct LimitHooks {
-    pub(crate) recipe: Recipe,
-    #[cfg(feature = "http")]
-    pub(crate) key: Option<Key>,
+    pub(crate) factory: Factory,
+    pub(crate) key: Option<AnyKey>,
 }
 
-impl LimitHooks {
-    pub(crate) fn new(recipe: Recipe) -> Self {
-        Self {
-            recipe,
-            #[cfg(feature = "http")]
-            key: None,
-        }
-    }
+/// A limit that runs `factory`'s algorithm.
+pub fn limit(factory: Factory, rate: Rate, burst: Option<u32>) -> Limit {
+    Limit { config: LimitConfig::new(rate, burst), hooks: LimitHooks { factory, key: None } }
 }
 
 impl Limit {
-    #[doc(hidden)]
-    pub fn new(recipe: Recipe, rate: Rate, burst: Option<u32>) -> Self {
-        Self { config: LimitConfig::new(rate, burst), hooks: LimitHooks::new(recipe) }
-    }
-
-    /// Counts by this key instead of the layer's, on `inbound` and `outbound`.
-    #[cfg(feature = "http")]
-    pub fn key(mut self, key: impl Into<Key>) -> Self {
-        self.hooks.key = Some(key.into());
-        self
-    }
-
     /// Counts all calls together, whatever their key.
     pub fn global(mut self) -> Self {
         self.config.global = true;

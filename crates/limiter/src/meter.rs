@@ -1,27 +1,15 @@
 //! One rule and the usage under it, with the algorithm's type erased so that limits can mix.
 
-use tower_weir_core::sync::{Mutex, Padded};
-use tower_weir_core::table::{Bound, EvictionPolicy, KeyTable};
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::{
+    Bound, CachePadded, EvictionPolicy, KeyTable, Mutex, Nanos, check_rate,
+};
 use tower_weir_core::{ConfigError, KeyId, Quota, Rate, Reason};
 
 use crate::algorithm::{Algorithm, Rule, Shape, Stamp};
-use crate::tally::{Ask, Tally};
-
-/// One call's share of an [`Ask`] at one limit.
-#[derive(Clone, Copy)]
-pub(crate) struct Share {
-    pub(crate) limit: usize,
-    pub(crate) key: KeyId,
-    pub(crate) cost: u32,
-    pub(crate) ahead: u64,
-}
+use crate::query::{Decision, Query, Share};
 
 /// Asks the limits after this one.
-pub(crate) type Rest<'a> = Option<&'a mut dyn FnMut(&mut Tally)>;
-
-/// A wait whose reason only [`Meter::decide`] can give.
-pub(crate) const HOPELESS: Nanos = Nanos::MAX;
+pub(crate) type Rest<'a> = Option<&'a mut dyn FnMut(&mut Decision)>;
 
 /// A change to a key's usage that needs no decision.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,16 +20,17 @@ pub(crate) enum Amendment {
 }
 
 pub(crate) trait Meter: Send + Sync {
-    /// Notes this limit's wait, runs `rest`, and charges if the ask takes and all have room.
+    /// Notes this limit's wait, runs `rest`, and charges if the query takes and all have room.
     ///
     /// The key stays locked throughout, which makes several limits all or nothing. Limits are
     /// always asked in one order, so the locks cannot deadlock.
-    fn decide(&self, share: &Share, ask: &Ask<'_>, tally: &mut Tally, rest: Rest<'_>) -> Stamp;
-
-    /// The usual case of [`decide`](Self::decide): a newcomer to the only limit, with nobody ahead.
-    ///
-    /// Returns the wait and the stamp, in registers. The wait is [`HOPELESS`] where none would help.
-    fn take(&self, key: KeyId, cost: u32, now: Nanos, quota: Option<&mut Quota>) -> (Nanos, Stamp);
+    fn decide(
+        &self,
+        share: &Share,
+        query: &Query<'_>,
+        decision: &mut Decision,
+        rest: Rest<'_>,
+    ) -> Stamp;
 
     fn amend(&self, how: Amendment, key: KeyId, now: Nanos, cost: u32, stamp: Stamp) -> Stamp;
 
@@ -49,7 +38,7 @@ pub(crate) trait Meter: Send + Sync {
 
     fn rule(&self) -> Rule;
 
-    /// `rule` must come from this meter's [`Recipe::rule`]. Callers take turns.
+    /// `rule` must come from this meter's [`Factory::rule`]. Callers take turns.
     fn set_rule(&self, rule: Rule, now: Nanos);
 
     /// The keys held, or `None` if the meter has no keys.
@@ -60,14 +49,14 @@ pub(crate) trait Meter: Send + Sync {
 
 /// Makes rules and meters for one algorithm.
 #[derive(Clone, Copy, Debug)]
-pub struct Recipe {
+pub struct Factory {
     shape: Shape,
     check: fn(Rule) -> Result<(), ConfigError>,
     make: fn(Rule, Option<Bound>) -> Box<dyn Meter>,
 }
 
-impl Recipe {
-    /// The recipe for `A`.
+impl Factory {
+    /// The factory for `A`.
     pub const fn of<A: Algorithm>() -> Self {
         Self {
             shape: A::SHAPE,
@@ -78,7 +67,7 @@ impl Recipe {
 
     /// Validates a limit's settings.
     pub(crate) fn rule(&self, rate: Rate, burst: Option<u32>) -> Result<Rule, ConfigError> {
-        rate.validate()?;
+        check_rate(rate)?;
         let capacity = match (self.shape, burst) {
             (Shape::Bucket, Some(burst @ 1..)) => burst,
             (Shape::Bucket, Some(0)) => return Err(ConfigError::new("burst", 0, "at least 1")),
@@ -102,21 +91,21 @@ impl Recipe {
     }
 }
 
-/// A rule in the algorithm's own terms.
+/// A rule, as the algorithm holds it.
 #[derive(Clone, Copy)]
-struct Terms<A> {
+struct Parameters<A> {
     algorithm: A,
     capacity: u32,
 }
 
-impl<A: Algorithm> Terms<A> {
+impl<A: Algorithm> Parameters<A> {
     fn of(rule: Rule) -> Self {
-        let algorithm = A::new(rule.rate, rule.capacity).expect("the recipe checked the rule");
+        let algorithm = A::new(rule.rate, rule.capacity).expect("the factory checked the rule");
         Self { algorithm, capacity: rule.capacity }
     }
 }
 
-impl<A: Algorithm> EvictionPolicy for Terms<A> {
+impl<A: Algorithm> EvictionPolicy for Parameters<A> {
     type State = A::State;
 
     fn fresh(&self) -> A::State {
@@ -135,8 +124,8 @@ struct Usage<A: Algorithm> {
 
 #[allow(clippy::large_enum_variant, reason = "one per meter, and a box would slow every call")]
 enum States<A: Algorithm> {
-    One(Padded<Mutex<Single<A>>>),
-    PerKey(KeyTable<Terms<A>>),
+    One(CachePadded<Mutex<Single<A>>>),
+    PerKey(KeyTable<Parameters<A>>),
 }
 
 /// What is written comes first, beside the lock.
@@ -144,7 +133,7 @@ enum States<A: Algorithm> {
 struct Single<A: Algorithm> {
     latest: Nanos,
     state: A::State,
-    terms: Terms<A>,
+    parameters: Parameters<A>,
 }
 
 impl<A: Algorithm> Single<A> {
@@ -158,12 +147,14 @@ impl<A: Algorithm> Single<A> {
 
 impl<A: Algorithm> Usage<A> {
     fn new(rule: Rule, bound: Option<Bound>) -> Self {
-        let terms = Terms::of(rule);
+        let parameters = Parameters::of(rule);
         let states = match bound {
-            Some(bound) => States::PerKey(KeyTable::new(terms, bound)),
-            None => {
-                States::One(Padded(Mutex::new(Single { latest: 0, state: terms.fresh(), terms })))
-            }
+            Some(bound) => States::PerKey(KeyTable::new(parameters, bound)),
+            None => States::One(CachePadded::new(Mutex::new(Single {
+                latest: 0,
+                state: parameters.fresh(),
+                parameters,
+            }))),
         };
         Self { rule: Mutex::new(rule), states }
     }
@@ -173,70 +164,58 @@ impl<A: Algorithm> Usage<A> {
         &self,
         key: KeyId,
         now: Nanos,
-        visit: impl FnOnce(&Terms<A>, &mut A::State, Nanos) -> T,
+        visit: impl FnOnce(&Parameters<A>, &mut A::State, Nanos) -> T,
     ) -> Option<T> {
         match &self.states {
             States::PerKey(table) => table.update(key, now, visit),
             States::One(single) => {
-                let single = &mut *single.0.lock();
+                let single = &mut *single.lock();
                 let now = single.advance(now);
-                Some(visit(&single.terms, &mut single.state, now))
+                Some(visit(&single.parameters, &mut single.state, now))
             }
         }
     }
 }
 
 impl<A: Algorithm> Meter for Usage<A> {
-    fn decide(&self, share: &Share, ask: &Ask<'_>, tally: &mut Tally, rest: Rest<'_>) -> Stamp {
+    fn decide(
+        &self,
+        share: &Share,
+        query: &Query<'_>,
+        decision: &mut Decision,
+        rest: Rest<'_>,
+    ) -> Stamp {
         let &Share { limit, key, cost, ahead } = share;
-        let decided = self.update(key, ask.now, |Terms { algorithm, capacity }, state, now| {
-            if cost > *capacity {
-                tally.note_hopeless(limit, Reason::CostTooHigh);
-            } else {
-                tally.note_wait(limit, algorithm.wait(state, now, ahead, cost));
-            }
-            if let Some(rest) = rest {
-                rest(tally);
-            }
-            let takes = ask.take && tally.passes();
-            let stamp = if takes { algorithm.charge(state, now, cost, ask.from_line) } else { 0 };
-            if ask.want_quota {
-                tally.note_quota(limit, || algorithm.quota(state, now));
-            }
-            stamp
-        });
-        decided.unwrap_or_else(|| {
-            tally.note_hopeless(limit, Reason::TooManyKeys);
+        let stamp =
+            self.update(key, query.now, |Parameters { algorithm, capacity }, state, now| {
+                if cost > *capacity {
+                    decision.note_unsatisfiable(limit, Reason::CostTooHigh);
+                } else {
+                    decision.note_wait(limit, algorithm.wait(state, now, ahead, cost));
+                }
+                if let Some(rest) = rest {
+                    rest(decision);
+                }
+                let takes = query.take && decision.passes();
+                let stamp =
+                    if takes { algorithm.charge(state, now, cost, query.queued) } else { 0 };
+                if query.want_quota {
+                    decision.note_quota(limit, || algorithm.quota(state, now));
+                }
+                stamp
+            });
+        stamp.unwrap_or_else(|| {
+            decision.note_unsatisfiable(limit, Reason::TooManyKeys);
             0
         })
     }
 
-    fn take(&self, key: KeyId, cost: u32, now: Nanos, quota: Option<&mut Quota>) -> (Nanos, Stamp) {
-        let taken = self.update(
-            key,
-            now,
-            #[inline(always)]
-            move |Terms { algorithm, capacity }, state, now| {
-                if cost > *capacity {
-                    return (HOPELESS, 0);
-                }
-                let wait = algorithm.wait(state, now, 0, cost);
-                let stamp = if wait == 0 { algorithm.charge(state, now, cost, false) } else { 0 };
-                if let Some(quota) = quota {
-                    *quota = algorithm.quota(state, now);
-                }
-                (wait, stamp)
-            },
-        );
-        taken.unwrap_or((HOPELESS, 0))
-    }
-
     fn amend(&self, how: Amendment, key: KeyId, now: Nanos, cost: u32, stamp: Stamp) -> Stamp {
-        let amended = self.update(key, now, |terms, state, now| {
+        let amended = self.update(key, now, |parameters, state, now| {
             match how {
-                Amendment::Force => return terms.algorithm.charge(state, now, cost, false),
-                Amendment::Refund => terms.algorithm.refund(state, now, cost, stamp),
-                Amendment::Reset => *state = terms.fresh(),
+                Amendment::Force => return parameters.algorithm.charge(state, now, cost, false),
+                Amendment::Refund => parameters.algorithm.refund(state, now, cost, stamp),
+                Amendment::Reset => *state = parameters.fresh(),
             }
             stamp
         });
@@ -244,10 +223,11 @@ impl<A: Algorithm> Meter for Usage<A> {
     }
 
     fn quota(&self, key: KeyId, now: Nanos) -> Quota {
-        let known = self.update(key, now, |terms, state, now| terms.algorithm.quota(state, now));
+        let known =
+            self.update(key, now, |parameters, state, now| parameters.algorithm.quota(state, now));
         known.unwrap_or_else(|| {
-            let terms = Terms::<A>::of(self.rule());
-            terms.algorithm.quota(&terms.fresh(), now)
+            let parameters = Parameters::<A>::of(self.rule());
+            parameters.algorithm.quota(&parameters.fresh(), now)
         })
     }
 
@@ -259,17 +239,17 @@ impl<A: Algorithm> Meter for Usage<A> {
         if std::mem::replace(&mut *self.rule.lock(), rule) == rule {
             return;
         }
-        let next = Terms::<A>::of(rule);
-        let adopt = |previous: &Terms<A>, next: &Terms<A>, state: &mut A::State, now| {
+        let next = Parameters::<A>::of(rule);
+        let adopt = |previous: &Parameters<A>, next: &Parameters<A>, state: &mut A::State, now| {
             next.algorithm.adopt(&previous.algorithm, state, now);
         };
         match &self.states {
             States::PerKey(table) => table.revise(now, |_| next, adopt),
             States::One(single) => {
-                let single = &mut *single.0.lock();
+                let single = &mut *single.lock();
                 let now = single.advance(now);
-                adopt(&single.terms, &next, &mut single.state, now);
-                single.terms = next;
+                adopt(&single.parameters, &next, &mut single.state, now);
+                single.parameters = next;
             }
         }
     }

@@ -1,31 +1,33 @@
 //! The limiter's side of a shared [`Store`].
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use smallvec::SmallVec;
-use tower_weir_core::time::{Nanos, SECOND, nanos};
+use tower_weir_core::internal::{Clock, Nanos, Reporter, SECOND, nanos, opaque_debug};
 use tower_weir_core::{EventKind, KeyId, Reason};
 
-use crate::claim::Claim;
-use crate::limiter::{Account, Limiter};
+use crate::limits::{ActiveLimit, Limits};
 use crate::meter::Amendment;
+use crate::permit::Permit;
+use crate::query::{Decision, Query, QuotaStatus};
 use crate::store::{Action, Charge, Pending, Reply, Request, Store, StoreError, WhenDown};
-use crate::tally::{Ask, Standing, Tally};
 
 /// A store is back once it has not failed for this long. Around an outage, failures and answers
-/// come mixed, and each turn would otherwise be reported.
-const SETTLE: Nanos = SECOND;
+/// come mixed, and each change would otherwise be reported.
+const BACK_AFTER: Nanos = SECOND;
 
 const UP: Nanos = 0;
 
 pub(crate) struct Remote {
     store: Arc<dyn Store>,
     name: String,
-    /// The earliest that the store may be called back, or [`UP`].
+    /// The earliest that the store may be reported back, or [`UP`].
     down_until: AtomicU64,
 }
+
+opaque_debug!(Remote);
 
 impl Remote {
     pub(crate) fn new(store: Arc<dyn Store>, name: String) -> Self {
@@ -36,78 +38,81 @@ impl Remote {
         self.down_until.load(Relaxed) != UP
     }
 
-    /// The longest wait that the store knows of without asking.
-    pub(crate) fn recall(&self, limiter: &Limiter, claim: &Claim, ask: &Ask<'_>) -> Tally {
-        let (mut tally, now) = (Tally::default(), limiter.clock.instant(ask.now));
-        for (index, limit) in limiter.limits.iter().enumerate() {
-            let charge =
-                charge(limiter, limit, claim.tier, claim.key(index), limit.cost(claim.cost));
-            if let Some(reading) = self.store.recall(&self.name, &charge, now)
-                && nanos(reading.wait) > tally.wait
+    /// What is known without asking the store: a cost that can never fit, or a wait that it recalls.
+    pub(crate) fn recall(
+        &self,
+        limits: &Limits,
+        permit: &mut Permit,
+        query: &Query<'_>,
+        clock: &Clock,
+    ) -> Decision {
+        let charges = charges(limits, permit, |limit| limit.cost(permit.cost));
+        let (mut decision, now) = (too_costly(&charges), clock.instant(query.now));
+        for (index, charge) in charges.iter().enumerate() {
+            if let Some(reading) = self.store.recall(&self.name, charge, now)
+                && nanos(reading.wait) > decision.wait
             {
-                let standing = Standing { quota: reading.quota, limit: index as u8 };
-                tally.note_wait(index, nanos(reading.wait));
-                tally.standing = ask.want_quota.then_some(standing);
+                let status = QuotaStatus { quota: reading.quota, limit: index as u8 };
+                decision.note_wait(index, nanos(reading.wait));
+                permit.status = query.want_quota.then_some(status);
             }
         }
-        tally
+        decision
     }
 
-    /// Puts a question to the store, unless this process can tell that the call cannot pass.
+    /// Puts `query` to the store, unless this process can tell that the call cannot pass.
     pub(crate) fn ask(
         &self,
-        limiter: &Limiter,
-        claim: &mut Claim,
-        ask: &Ask<'_>,
-    ) -> Result<Pending, Tally> {
-        let mut charges = charges(limiter, claim, |limit| limit.cost(claim.cost));
-        let mut tally = Tally::default();
-        for (index, (charge, limit)) in charges.iter_mut().zip(&limiter.limits).enumerate() {
-            charge.ahead = limit.ahead(ask);
-            if charge.cost > charge.rule.capacity {
-                tally.note_hopeless(index, Reason::CostTooHigh);
-            }
+        limits: &Limits,
+        permit: &mut Permit,
+        query: &Query<'_>,
+    ) -> Result<Pending, Decision> {
+        let mut charges = charges(limits, permit, |limit| limit.cost(permit.cost));
+        charges
+            .iter_mut()
+            .zip(&limits.all)
+            .for_each(|(charge, limit)| charge.ahead = limit.ahead(query));
+        let mut decision = too_costly(&charges);
+        if query.take {
+            limits.pace(permit, &Query { take: false, ..*query }, &mut decision);
         }
-        if ask.take {
-            limiter.pace(claim, &Ask { take: false, ..*ask }, &mut tally);
+        if !decision.passes() {
+            return Err(decision);
         }
-        if !tally.passes() {
-            return Err(tally);
-        }
-        let action =
-            if ask.take { Action::Take { from_line: ask.from_line } } else { Action::Peek };
-        Ok(self.run(action, &charges, limiter.is_paced().then(|| claim.key(0))))
+        let action = if query.take { Action::Take { queued: query.queued } } else { Action::Peek };
+        Ok(self.run(action, &charges, limits.pacer.as_ref().map(|_| permit.key)))
     }
 
-    /// Turns the store's outcome for `ask` into a decision.
+    /// Turns the store's reply to `query` into a decision.
     pub(crate) fn conclude(
         &self,
-        limiter: &Limiter,
-        claim: &mut Claim,
-        ask: &Ask<'_>,
-        outcome: Result<Reply, StoreError>,
-    ) -> Tally {
-        if let Some(change) = self.change(&outcome, ask.now) {
-            limiter.reporter.report(None, change);
+        limits: &Limits,
+        reporter: &Reporter,
+        permit: &mut Permit,
+        query: &Query<'_>,
+        reply: Result<Reply, StoreError>,
+    ) -> Decision {
+        if let Some(change) = self.change(&reply, query.now) {
+            reporter.report(None, change);
         }
-        let mut tally = Tally::default();
-        match outcome.map_err(|error| error.policy) {
-            Ok(reply) => return self.accept(limiter, claim, ask, &reply),
-            Err(WhenDown::LimitLocally) => return limiter.decide(claim, ask),
-            Err(WhenDown::RefuseAll) => tally.note_hopeless(0, Reason::StoreUnavailable),
-            Err(WhenDown::AllowAll) => self.admit_here(limiter, claim, ask, &mut tally),
+        let mut decision = Decision::default();
+        match reply.map_err(|error| error.policy) {
+            Ok(reply) => return self.accept(limits, permit, query, &reply),
+            Err(WhenDown::LimitLocally) => return limits.decide(permit, query),
+            Err(WhenDown::RefuseAll) => decision.note_unsatisfiable(0, Reason::StoreUnavailable),
+            Err(WhenDown::AllowAll) => admit_here(limits, permit, query, &mut decision),
         }
-        tally
+        decision
     }
 
-    /// Notes an outcome, and says whether it begins or ends an outage.
+    /// Notes a reply, and says whether it begins or ends an outage.
     fn change<'a>(
         &self,
-        outcome: &'a Result<Reply, StoreError>,
+        reply: &'a Result<Reply, StoreError>,
         now: Nanos,
     ) -> Option<EventKind<'a>> {
-        if let Err(error) = outcome {
-            let was_up = self.down_until.fetch_max(now.saturating_add(SETTLE), Relaxed) == UP;
+        if let Err(error) = reply {
+            let was_up = self.down_until.fetch_max(now.saturating_add(BACK_AFTER), Relaxed) == UP;
             return was_up.then(|| EventKind::StoreLost(error.cause.as_ref()));
         }
         let until = self.down_until.load(Relaxed);
@@ -118,45 +123,47 @@ impl Remote {
         is_back.then_some(EventKind::StoreBack)
     }
 
-    fn accept(&self, limiter: &Limiter, claim: &mut Claim, ask: &Ask<'_>, reply: &Reply) -> Tally {
-        let mut tally = tally(reply, ask.want_quota);
-        claim.set_standing(tally.standing);
-        #[cfg(feature = "http")]
-        if let Some(gate) = limiter.http.gate.as_ref().filter(|_| !reply.paused.is_zero()) {
-            gate.pause(claim.key(0), ask.now, nanos(reply.paused));
+    fn accept(
+        &self,
+        limits: &Limits,
+        permit: &mut Permit,
+        query: &Query<'_>,
+        reply: &Reply,
+    ) -> Decision {
+        let (mut decision, readings) = (Decision::default(), reply.readings.iter().enumerate());
+        readings
+            .clone()
+            .for_each(|(limit, reading)| decision.note_wait(limit, nanos(reading.wait)));
+        decision.note_wait(0, nanos(reply.paused));
+        for (limit, reading) in readings.filter(|_| query.want_quota) {
+            decision.note_quota(limit, || reading.quota);
         }
-        if ask.take && tally.passes() {
-            claim.set_stored(reply.readings.iter().map(|reading| reading.stamp));
-            self.admit_here(limiter, claim, ask, &mut tally);
-            if !tally.passes() {
-                // Others passed the gate while the store was deciding.
-                self.amend(limiter, Amendment::Refund, claim, |limit| limit.cost(claim.cost));
-                claim.set_stored([]);
+        permit.status = decision.status;
+        if let Some(pacer) = limits.pacer.as_ref().filter(|_| !reply.paused.is_zero()) {
+            pacer.pause(permit.key, query.now, nanos(reply.paused));
+        }
+        if query.take && decision.passes() {
+            permit.stamps.extend(reply.readings.iter().map(|reading| reading.stamp));
+            admit_here(limits, permit, query, &mut decision);
+            if !decision.passes() {
+                // Other calls used up the pace while the store was deciding.
+                self.amend(limits, Amendment::Refund, permit, |limit| limit.cost(permit.cost));
+                permit.stamps.truncate(limits.all.len());
             }
         }
-        tally
-    }
-
-    /// Passes the gate, and keeps this process's meters current so that they can take over.
-    fn admit_here(&self, limiter: &Limiter, claim: &mut Claim, ask: &Ask<'_>, tally: &mut Tally) {
-        limiter.pace(claim, ask, tally);
-        if ask.take && tally.passes() {
-            let cost = claim.cost;
-            limiter.amend_own(Amendment::Force, claim, ask.now, |limit| limit.cost(cost));
-            limiter.publish_keys(ask.now);
-        }
+        decision
     }
 
     /// Sends a correction, without waiting for it.
     pub(crate) fn amend(
         &self,
-        limiter: &Limiter,
+        limits: &Limits,
         how: Amendment,
-        claim: &Claim,
-        amount: impl Fn(&Account) -> u32,
+        permit: &Permit,
+        amount: impl Fn(&ActiveLimit) -> u32,
     ) {
-        let mut charges = charges(limiter, claim, amount);
-        let action = match (how, claim.stored()) {
+        let mut charges = charges(limits, permit, amount);
+        let action = match (how, &permit.stamps[limits.all.len()..]) {
             (Amendment::Force, _) => Action::Force,
             (Amendment::Refund, stamps @ [_, ..]) => {
                 charges.iter_mut().zip(stamps).for_each(|(charge, stamp)| charge.stamp = *stamp);
@@ -170,32 +177,26 @@ impl Remote {
         }
     }
 
-    /// Has every replica hold back calls with this claim's key.
-    #[cfg(feature = "http")]
-    pub(crate) fn pause(&self, limiter: &Limiter, claim: &Claim, pause: std::time::Duration) {
-        let charges = charges(limiter, claim, |_| 0);
-        drop(self.run(Action::Pause(pause), &charges, Some(claim.key(0))));
+    /// Has every replica hold back calls with this permit's key.
+    pub(crate) fn pause(&self, limits: &Limits, permit: &Permit, pause: Duration) {
+        drop(self.run(Action::Pause(pause), &charges(limits, permit, |_| 0), Some(permit.key)));
     }
 
-    pub(crate) fn peek(&self, limiter: &Limiter, claim: &Claim) -> Pending {
-        self.run(Action::Peek, &charges(limiter, claim, |_| 0), None)
+    pub(crate) fn peek(&self, limits: &Limits, permit: &Permit) -> Pending {
+        self.run(Action::Peek, &charges(limits, permit, |_| 0), None)
     }
 
-    /// The store's counterpart of [`Limiter::reset`].
+    /// Forgets the usage of these limits' keys in every tier, and any pause on `pause_key`.
     pub(crate) fn reset(
         &self,
-        limiter: &Limiter,
-        key: impl Fn(usize) -> Option<KeyId>,
-    ) -> Option<Pending> {
-        let mut charges = Vec::new();
-        for (index, limit) in limiter.limits.iter().enumerate() {
-            if let Some(key) = key(index) {
-                charges
-                    .extend(limit.meters().map(|(_, tier)| charge(limiter, limit, tier, key, 0)));
-            }
-        }
-        let pause_key = key(0).filter(|_| limiter.is_paced());
-        (!charges.is_empty()).then(|| self.run(Action::Reset, &charges, pause_key))
+        limits: &Limits,
+        keys: &[(&ActiveLimit, KeyId)],
+        pause_key: Option<KeyId>,
+    ) -> Pending {
+        let charges = keys.iter().flat_map(|&(limit, key)| {
+            limit.meters().map(move |(_, tier)| charge(limits, limit, tier, key, 0))
+        });
+        self.run(Action::Reset, &Vec::from_iter(charges), pause_key)
     }
 
     fn run(&self, action: Action, charges: &[Charge<'_>], pause_key: Option<KeyId>) -> Pending {
@@ -203,49 +204,47 @@ impl Remote {
     }
 }
 
-fn tally(reply: &Reply, want_quota: bool) -> Tally {
-    let mut tally = Tally::default();
-    for (limit, reading) in reply.readings.iter().enumerate() {
-        tally.note_wait(limit, nanos(reading.wait));
+/// Passes the pacer, and keeps this process's meters current so that they can take over.
+fn admit_here(limits: &Limits, permit: &mut Permit, query: &Query<'_>, decision: &mut Decision) {
+    limits.pace(permit, query, decision);
+    if query.take && decision.passes() {
+        let cost = permit.cost;
+        limits.amend(Amendment::Force, permit, query.now, |limit| limit.cost(cost));
     }
-    tally.note_wait(0, nanos(reply.paused));
-    for (limit, reading) in reply.readings.iter().enumerate().filter(|_| want_quota) {
-        tally.note_quota(limit, || reading.quota);
+}
+
+fn too_costly(charges: &[Charge<'_>]) -> Decision {
+    let mut decision = Decision::default();
+    if let Some(limit) = charges.iter().position(|charge| charge.cost > charge.rule.capacity) {
+        decision.note_unsatisfiable(limit, Reason::CostTooHigh);
     }
-    tally
+    decision
 }
 
 fn charges<'a>(
-    limiter: &'a Limiter,
-    claim: &Claim,
-    amount: impl Fn(&Account) -> u32,
+    limits: &'a Limits,
+    permit: &Permit,
+    amount: impl Fn(&ActiveLimit) -> u32,
 ) -> SmallVec<[Charge<'a>; 2]> {
-    let limits = limiter.limits.iter().enumerate();
-    limits
-        .map(|(i, limit)| charge(limiter, limit, claim.tier, claim.key(i), amount(limit)))
-        .collect()
+    let charge = |limit| charge(limits, limit, permit.tier, limit.key(permit), amount(limit));
+    limits.all.iter().map(charge).collect()
 }
 
 fn charge<'a>(
-    limiter: &'a Limiter,
-    limit: &'a Account,
+    limits: &'a Limits,
+    limit: &'a ActiveLimit,
     tier: u8,
     key: KeyId,
     cost: u32,
 ) -> Charge<'a> {
     let (meter, tier) = limit.meter(tier);
-    let tier = &limiter.tiers[usize::from(tier)];
+    let tier = &limits.tiers[usize::from(tier)];
     Charge { limit: &limit.name, tier, key, rule: meter.rule(), cost, ahead: 0, stamp: 0 }
 }
 
+/// A cloned builder makes a separate limiter, which finds out for itself whether the store is down.
 impl Clone for Remote {
     fn clone(&self) -> Self {
         Self::new(self.store.clone(), self.name.clone())
-    }
-}
-
-impl fmt::Debug for Remote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Remote").field("name", &self.name).finish_non_exhaustive()
     }
 }

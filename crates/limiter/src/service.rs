@@ -1,41 +1,66 @@
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use tower_service::Service;
-use tower_weir_core::answer::Answer;
-use tower_weir_core::striped::Striped;
-use tower_weir_core::{Plain, Quota, Reason, Standard};
+use tower_weir_core::internal::{CallContext, ReadRequest, ReadResponse, Reject, Role, ShardedArc};
+use tower_weir_core::{DefaultReject, Plain, Reason};
 
-use crate::claim::{Caller, Claim};
-use crate::future::{LimiterFuture, State, Waiting};
-use crate::layer::Shared;
-use crate::limiter::Admission;
-use crate::mode::Serves;
-use crate::tally::Taken;
+use crate::future::{LimiterFuture, Shared, State, Waiting};
+use crate::limiter::{Admission, Limiter};
+use crate::permit::Permit;
 use crate::waiter::Waiter;
-use crate::{Cost, UnitCost};
+
+/// Says what a request costs. Closures implement it; so may your structs.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot price a request of type `{Req}`",
+    note = "a `cost` hook takes a reference to the service's request and returns a `u32`"
+)]
+pub trait Cost<Req> {
+    /// The units to charge.
+    fn cost(&self, request: &Req) -> u32;
+}
+
+impl<F: Fn(&Req) -> u32, Req> Cost<Req> for F {
+    fn cost(&self, request: &Req) -> u32 {
+        self(request)
+    }
+}
+
+/// Every request costs one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UnitCost;
+
+impl<Req> Cost<Req> for UnitCost {
+    fn cost(&self, _: &Req) -> u32 {
+        1
+    }
+}
 
 /// A service behind a `RateLimitLayer` or a `BurstBucketLayer`.
 ///
 /// It is ready whenever the inner service is. A call that fits the limit goes straight through;
-/// any other gives that readiness back, and waits or is refused in its future.
-pub struct LimiterService<S, M = Plain, C = UnitCost, R = Standard> {
+/// any other gives that readiness back, and waits or is rejected in its future.
+pub struct LimiterService<S, M = Plain, C = UnitCost, R = DefaultReject> {
     inner: S,
-    shared: Striped<Shared<M, C, R>>,
+    shared: ShardedArc<Shared<M, C, R>>,
+    /// The same for its clones, and for no other service.
+    id: usize,
 }
 
 impl<S, M, C, R> LimiterService<S, M, C, R> {
-    pub(crate) fn new(inner: S, shared: Striped<Shared<M, C, R>>) -> Self {
-        Self { inner, shared }
+    pub(crate) fn new(inner: S, shared: ShardedArc<Shared<M, C, R>>) -> Self {
+        static SERVICES: AtomicUsize = AtomicUsize::new(1);
+        Self { inner, shared, id: SERVICES.fetch_add(1, Relaxed) }
     }
 }
 
 impl<S, Req, M, C, R> Service<Req> for LimiterService<S, M, C, R>
 where
     S: Service<Req, Error: 'static> + Clone,
-    M: Serves<Req, S::Response>,
+    M: ReadRequest<Req> + ReadResponse<S::Response>,
     C: Cost<Req>,
-    R: Answer<M, S::Response, S::Error>,
+    R: Reject<M, S::Response, S::Error>,
 {
     type Response = S::Response;
     type Error = R::Error;
@@ -46,81 +71,77 @@ where
         self.inner.poll_ready(cx).map_err(R::pass)
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let Shared { limiter, mode, cost, .. } = &*self.shared;
-        let (cost, caller) = (cost.cost(&request), mode.identify(limiter, &request));
-        let mut reading = Quota::default();
-        let mut quota = (M::STATES_QUOTA && limiter.wants_quota()).then_some(&mut reading);
-        let known = caller.ok().flatten();
-        let taken = known.and_then(|known| limiter.take(known, cost, quota.as_deref_mut()));
-        let quota = quota.as_deref();
-        let (Some(known), Some(Taken { wait: 0, stamp, .. })) = (known, taken) else {
-            return self.call_otherwise(request, cost, caller, taken, quota);
-        };
-        M::admitted(limiter, &mut request, quota);
-        let shared = self.shared.lease();
-        let (future, claim) = (self.inner.call(request), Claim::taken(known, cost, stamp, quota));
-        LimiterFuture::new(State::Called { future, claim }, shared)
-    }
-}
+        let Shared { policy: limiter, mode, hook: cost, .. } = &*self.shared;
+        let (cost, host) = (cost.cost(&request), M::host(&request));
+        // A typed hook's priority reaches the layers beneath only by the context. An HTTP request
+        // carries its own, which is not looked up unless the call may have to wait.
+        let hooked = (M::ROLE == Role::Plain).then(|| mode.priority(&request)).flatten();
+        let context = |request: &Req| CallContext::with(hooked.or_else(|| mode.priority(request)));
 
-impl<S: Clone, M, C, R> LimiterService<S, M, C, R> {
-    #[inline(never)]
-    fn call_otherwise<Req>(
-        &mut self,
-        mut request: Req,
-        cost: u32,
-        caller: Result<Option<Caller>, Reason>,
-        taken: Option<Taken>,
-        quota: Option<&Quota>,
-    ) -> LimiterFuture<S, Req, M, C, R>
-    where
-        S: Service<Req>,
-        M: Serves<Req, S::Response>,
-    {
-        let (limiter, shared) = (&self.shared.limiter, self.shared.lease());
-        let (host, patience) = (M::host(&request), limiter.live.max_wait());
-        let mut claim = match (caller, taken) {
-            (Ok(Some(caller)), Some(taken)) => Claim::taken(caller, cost, taken.stamp, quota),
-            (Ok(Some(caller)), None) => Claim::new(caller, cost),
-            _ => Claim::none(),
-        };
-        let admission = match caller {
-            Ok(None) => Admission::Go,
-            _ => match caller.and_then(|_| M::aim(limiter, &request, &mut claim)) {
-                Ok(()) => limiter.admit(&mut claim, taken, patience, host),
-                Err(reason) => limiter.refuse(&mut claim, reason, None, host),
-            },
+        let mut permit = limiter.permit(cost);
+        let admission = match identify(limiter, mode, &request, &mut permit) {
+            Ok(()) if permit.exempt => Admission::Admitted,
+            Ok(()) => limiter.acquire(&mut permit, host, |now| {
+                limiter.call(cost, context(&request), now).for_service(self.id)
+            }),
+            Err(reason) => limiter.reject(&mut permit, reason, None, 0, host),
         };
         let state = match admission {
-            Admission::Go => {
-                M::admitted(limiter, &mut request, claim.quota());
-                // Returned from here, so that it is built where the caller wants it.
-                let future = self.inner.call(request);
-                return LimiterFuture::new(State::Called { future, claim }, shared);
+            Admission::Admitted => {
+                permit
+                    .status
+                    .iter()
+                    .for_each(|status| mode.expose_quota(&mut request, &status.quota));
+                let future = match hooked {
+                    Some(_) => CallContext::with(hooked).enter(|| self.inner.call(request)),
+                    None => self.inner.call(request),
+                };
+                return LimiterFuture::new(State::Called { future, permit }, self.shared.local());
             }
-            Admission::Refused(rejection) => State::refused::<M>(&rejection, &request, claim),
-            Admission::Later(since) => {
-                let waiter = Waiter::new(limiter.clone(), claim, since, patience);
-                State::Waiting { waiting: Waiting::new(waiter, self.inner.clone(), request) }
+            Admission::Rejected(rejection) => State::rejected::<M>(rejection, &request, &permit),
+            Admission::Queued(call) => {
+                let waiter = Waiter::new(limiter.clone(), permit, call);
+                State::Queued {
+                    waiting: Waiting::new(waiter, context(&request), self.inner.clone(), request),
+                }
             }
         };
         // A clone is not ready, so this gives back whatever readiness had reserved.
         self.inner = self.inner.clone();
-        LimiterFuture::new(state, shared)
+        LimiterFuture::new(state, self.shared.local())
     }
+}
+
+/// Fills in whose call it is.
+#[inline]
+fn identify<M: ReadRequest<Req>, Req>(
+    limiter: &Limiter,
+    mode: &M,
+    request: &Req,
+    permit: &mut Permit,
+) -> Result<(), Reason> {
+    permit.exempt = mode.is_exempt(request);
+    if !permit.exempt {
+        permit.tier = mode.tier(request).map_or(0, |name| limiter.limits.tier_index(name));
+        permit.key = mode.key(request)?;
+        for (key, source) in permit.own_keys.iter_mut().zip(limiter.limits.own_keys()) {
+            *key = M::key_by(source, request)?;
+        }
+    }
+    Ok(())
 }
 
 impl<S: Clone, M, C, R> Clone for LimiterService<S, M, C, R> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.shared.local_clone())
+        Self { inner: self.inner.clone(), shared: self.shared.local_clone(), id: self.id }
     }
 }
 
 impl<S: fmt::Debug, M, C, R> fmt::Debug for LimiterService<S, M, C, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LimiterService").field(&self.shared.limiter).field(&self.inner).finish()
+        f.debug_tuple("LimiterService").field(&self.shared.policy).field(&self.inner).finish()
     }
 }

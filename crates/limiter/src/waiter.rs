@@ -5,23 +5,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::time::Instant;
-use tower_weir_core::report::Gauge;
-use tower_weir_core::time::{Nanos, TICK};
-use tower_weir_core::{EventKind, Reason, Rejection, line_signal};
+use tower_weir_core::internal::{Backlog, Call, Denial, NEVER, Ticket, Trip};
+use tower_weir_core::{EventKind, KeyId, Reason, Rejection};
 
-use crate::claim::Claim;
 use crate::limiter::{Admission, Limiter};
-use crate::line::{LineId, Place, Turn};
-use crate::remote::Remote;
+use crate::permit::Permit;
+use crate::query::{Decision, Query};
 use crate::store::Pending;
-use crate::tally::{Ahead, Ask, Tally};
 
-/// A turn that is due just at the deadline is heard of a timer tick or two later, and still counts.
-const GRACE: Nanos = 2 * TICK;
-
-/// The way out of the line: the inner service's readiness.
-pub(crate) trait Door {
+/// The readiness of the service that a call will go to.
+pub(crate) trait Readiness {
     type Error;
 
     /// Once ready, it stays so until released.
@@ -32,9 +25,7 @@ pub(crate) trait Door {
 }
 
 /// For permits that no service follows.
-pub(crate) struct NoDoor;
-
-impl Door for NoDoor {
+impl Readiness for () {
     type Error = Infallible;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
@@ -44,264 +35,202 @@ impl Door for NoDoor {
     fn release(&mut self) {}
 }
 
-pub(crate) enum Exit<E> {
-    /// Charged, with the door ready: call now.
-    Admitted,
-    Refused(Rejection),
-    /// The inner service failed in `poll_ready`. Nothing was charged.
-    Broken(E),
-}
-
-/// It takes its place when first polled, so that a future which nobody polls holds nobody up.
+/// It joins the queue when it is first polled, so a future that nobody polls takes no room.
 pub(crate) struct Waiter {
     limiter: Arc<Limiter>,
-    pub(crate) claim: Claim,
-    since: Nanos,
-    deadline: Nanos,
-    place: Option<Place>,
+    permit: Permit,
+    call: Call,
+    ticket: Option<Ticket>,
     /// The store's decision on this call.
-    taking: Option<Pending>,
+    take: Option<Pending>,
     /// The store's estimate of the wait, for a call behind others.
-    estimating: Option<Pending>,
-    /// When the store said that the call will fit. Asking sooner would be wasted.
-    ask_again: Nanos,
-    /// The limiter has let the call go, and only the door is left.
-    let_go: bool,
+    estimate: Option<Pending>,
+    is_admitted: bool,
 }
 
 impl Waiter {
-    pub(crate) fn new(
-        limiter: Arc<Limiter>,
-        mut claim: Claim,
-        since: Nanos,
-        patience: Nanos,
-    ) -> Self {
-        claim.waited = true;
-        let deadline = since.saturating_add(patience);
-        Self {
-            limiter,
-            claim,
-            since,
-            deadline,
-            place: None,
-            taking: None,
-            estimating: None,
-            ask_again: 0,
-            let_go: false,
-        }
+    pub(crate) fn new(limiter: Arc<Limiter>, permit: Permit, call: Call) -> Self {
+        Self { limiter, permit, call, ticket: None, take: None, estimate: None, is_admitted: false }
     }
 
-    /// Must not be polled again once it is ready.
-    pub(crate) fn poll<D: Door>(
-        &mut self,
-        cx: &mut Context<'_>,
-        door: &mut D,
-        host: Option<&str>,
-    ) -> Poll<Exit<D::Error>> {
-        let Poll::Ready(exit) = self.poll_exit(cx, door, host) else {
-            line_signal::still_in_line();
-            return Poll::Pending;
-        };
-        let queued = self.place.is_some();
-        self.leave();
-        if queued && matches!(exit, Exit::Admitted) {
-            let waited = Duration::from_nanos(self.limiter.clock.now().saturating_sub(self.since));
-            self.limiter.reporter.report(host, EventKind::Waited(waited));
-        }
-        Poll::Ready(exit)
+    /// The permit, once [`poll`](Self::poll) is ready.
+    pub(crate) fn take_permit(&mut self) -> Permit {
+        std::mem::replace(&mut self.permit, Permit::new(KeyId::GLOBAL, 0, 0))
     }
 
-    fn poll_exit<D: Door>(
+    /// Ready once the permit is charged and `service` is ready, so that the call can leave at once.
+    /// After an error or a rejection nothing is charged.
+    pub(crate) fn poll<S: Readiness>(
         &mut self,
         cx: &mut Context<'_>,
-        door: &mut D,
+        service: &mut S,
         host: Option<&str>,
-    ) -> Poll<Exit<D::Error>> {
-        while !self.let_go {
-            let ask = Ask { from_line: self.place.is_some(), ..self.limiter.ask(host) };
-            match ready!(self.step(cx, door, &ask)) {
-                Ok(Admission::Later(_)) => {}
-                Ok(Admission::Go) => self.let_go = true,
-                Ok(Admission::Refused(rejection)) => return Poll::Ready(Exit::Refused(rejection)),
-                Err(error) => return Poll::Ready(Exit::Broken(error)),
+    ) -> Poll<Result<Result<(), Rejection>, S::Error>> {
+        while !self.is_admitted {
+            let admission = ready!(self.step(cx, service, host));
+            if let Ok(Admission::Queued(_)) = admission {
+                continue;
+            }
+            let trip = self.ticket.take().map(Ticket::depart);
+            trip.iter().for_each(|_| self.limiter.count_waiters());
+            match admission {
+                Ok(Admission::Rejected(rejection)) => {
+                    trip.into_iter().for_each(Trip::forget);
+                    return Poll::Ready(Ok(Err(rejection)));
+                }
+                Err(error) => {
+                    trip.into_iter().for_each(Trip::forget);
+                    return Poll::Ready(Err(error));
+                }
+                Ok(_) => (self.is_admitted, self.permit.trip) = (true, trip.map(Box::new)),
+            }
+            if self.permit.trip.is_some() {
+                let waited = self.limiter.clock.now().saturating_sub(self.call.arrived);
+                self.limiter.reporter.report(host, EventKind::Waited(Duration::from_nanos(waited)));
             }
         }
-        // Ready already, unless the limiter only observes and has waved the call through.
-        door.poll_ready(cx).map(|ready| ready.map_or_else(Exit::Broken, |()| Exit::Admitted))
+        // It is ready already, unless the limiter only observes and has let the call through.
+        service.poll_ready(cx).map_ok(Ok)
     }
 
-    /// `Later` means that the waiter has moved, and must look again.
-    fn step<D: Door>(
+    /// `Queued` means that the call has joined or rejoined the queue, and must be polled again.
+    fn step<S: Readiness>(
         &mut self,
         cx: &mut Context<'_>,
-        door: &mut D,
-        ask: &Ask<'_>,
-    ) -> Poll<Result<Admission, D::Error>> {
-        match &self.place {
-            Some(place) => match self.limiter.lines.poll_turn(place, cx, self.alarm(Nanos::MAX)) {
-                Turn::Behind => return self.poll_behind(cx, ask).map(Ok),
-                Turn::Nudged => self.ask_again = 0,
-                Turn::Head => {}
-            },
-            None if self.taking.is_none() => {
-                if let Some((line, _)) = self.limiter.line_in_the_way(&self.claim) {
-                    return Poll::Ready(Ok(self.join(line, cx, ask)));
+        service: &mut S,
+        host: Option<&str>,
+    ) -> Poll<Result<Admission, S::Error>> {
+        // First the turn, then the service, then the permit: a call holds nothing while it waits.
+        if self.take.is_none() {
+            match self.ticket.as_ref().map(|ticket| ticket.poll_turn(cx)) {
+                Some(Poll::Ready(Ok(()))) => self.estimate = None,
+                Some(Poll::Ready(Err(denial))) => return Poll::Ready(Ok(self.deny(denial, host))),
+                Some(Poll::Pending) => {
+                    service.release();
+                    return self.poll_estimate(cx, host).map(Ok);
+                }
+                // With nobody ahead, a call asks the store without queueing.
+                None => {
+                    let query = self.limiter.query(host);
+                    let backlog = self.limiter.backlog(&self.permit, &self.call, query.now);
+                    if self.limiter.remote.is_none() || backlog.blocked.is_some() {
+                        return Poll::Ready(Ok(self.join_behind(&backlog, &query)));
+                    }
                 }
             }
-            None => {}
-        }
-        self.estimating = None;
-
-        let Poll::Ready(tally) = self.attempt(cx, door, ask)? else {
-            return self.poll_held_up(cx, ask).map(Ok);
-        };
-        if tally.passes() {
-            return Poll::Ready(Ok(Admission::Go));
-        }
-        door.release();
-        if let done @ (Admission::Go | Admission::Refused(_)) = self.judge(&tally, ask) {
-            return Poll::Ready(Ok(done));
-        }
-        let (line, due) =
-            (self.limiter.line_for(&self.claim, tally.blocker), ask.now.saturating_add(tally.wait));
-        self.ask_again = due;
-        match &self.place {
-            Some(place) if place.line == line => {
-                self.limiter.lines.sleep(place, cx, self.alarm(due));
-                Poll::Pending
-            }
-            // Behind a different key's limit it would hold up calls that could leave.
-            _ => Poll::Ready(Ok(self.join(line, cx, ask))),
-        }
-    }
-
-    /// Tries to leave. The inner service is readied only once the limits have room.
-    fn attempt<D: Door>(
-        &mut self,
-        cx: &mut Context<'_>,
-        door: &mut D,
-        ask: &Ask<'_>,
-    ) -> Poll<Result<Tally, D::Error>> {
-        let Self { limiter, claim, .. } = self;
-        let take = Ask { take: true, ..*ask };
-        let Some(remote) = &limiter.remote else {
-            let tally = limiter.decide(claim, ask);
-            if !tally.passes() {
-                return Poll::Ready(Ok(tally));
-            }
-            ready!(door.poll_ready(cx))?;
-            return Poll::Ready(Ok(limiter.decide(claim, &take)));
-        };
-
-        let taking = match (&mut self.taking, &self.place) {
-            (Some(taking), _) => taking,
-            (None, Some(place)) if ask.now < self.ask_again => {
-                let (wait, blocker) = (self.ask_again - ask.now, place.line.source.into());
-                return Poll::Ready(Ok(Tally { wait, blocker, ..Tally::default() }));
-            }
-            (None, _) => {
-                ready!(door.poll_ready(cx))?;
-                match remote.ask(limiter, claim, &take) {
-                    Ok(taking) => self.taking.insert(taking),
-                    Err(tally) => return Poll::Ready(Ok(tally)),
-                }
-            }
-        };
-        let outcome = ready!(taking.as_mut().poll(cx));
-        self.taking = None;
-        Poll::Ready(Ok(remote.conclude(limiter, claim, &take, outcome)))
-    }
-
-    /// It is this call's turn, but the inner service or the store has yet to answer.
-    fn poll_held_up(&mut self, cx: &mut Context<'_>, ask: &Ask<'_>) -> Poll<Admission> {
-        match &self.place {
-            // The store has a deadline of its own.
-            _ if self.taking.is_some() => Poll::Pending,
-            // A call that may not wait for a permit still waits for the service, as it would alone.
-            None if self.deadline == self.since => Poll::Pending,
-            None => Poll::Ready(self.join(self.limiter.line_for(&self.claim, 0), cx, ask)),
-            Some(place) => {
-                self.limiter.lines.sleep(place, cx, self.alarm(Nanos::MAX));
-                self.poll_deadline(ask)
+            if service.poll_ready(cx)?.is_pending() {
+                return match &self.ticket {
+                    Some(ticket) => ticket.stall(cx).map(|denial| Ok(self.deny(denial, host))),
+                    // A call that may not wait for a permit still waits for the service.
+                    None if self.call.leave_by == self.call.arrived => Poll::Pending,
+                    None => Poll::Ready(Ok(self.join(0, host))),
+                };
             }
         }
-    }
 
-    fn poll_behind(&mut self, cx: &mut Context<'_>, ask: &Ask<'_>) -> Poll<Admission> {
-        if let (Some(estimating), Some(remote)) = (&mut self.estimating, &self.limiter.remote)
-            && let Poll::Ready(outcome) = estimating.as_mut().poll(cx)
+        let query = Query { take: true, queued: self.ticket.is_some(), ..self.limiter.query(host) };
+        let decision = ready!(self.poll_take(cx, &query));
+        if decision.passes() {
+            return Poll::Ready(Ok(Admission::Admitted));
+        }
+        service.release();
+        self.limiter.limits.holds.iter().for_each(|holds| holds.lock().lapse(query.now));
+        let lane = self.limiter.limits.all[decision.limit].lane;
+        let admission = match self.limiter.judge(&mut self.permit, &decision, self.call, 0, &query)
         {
-            self.estimating = None;
-            let tally = remote.conclude(&self.limiter, &mut self.claim, ask, outcome);
-            if let done @ (Admission::Go | Admission::Refused(_)) = self.judge(&tally, ask) {
-                return Poll::Ready(done);
-            }
+            Admission::Queued(_) if self.ticket.is_none() => self.join(lane, host),
+            admission => admission,
+        };
+        if let (Admission::Queued(_), Some(ticket)) = (&admission, &self.ticket) {
+            ticket.requeue(lane, query.now.saturating_add(decision.wait));
         }
-        self.poll_deadline(ask)
+        Poll::Ready(Ok(admission))
     }
 
-    fn poll_deadline(&mut self, ask: &Ask<'_>) -> Poll<Admission> {
-        if ask.now < self.deadline.saturating_add(GRACE) {
+    fn poll_take(&mut self, cx: &mut Context<'_>, query: &Query<'_>) -> Poll<Decision> {
+        let Limiter { limits, remote, reporter, .. } = &*self.limiter;
+        let Some(remote) = remote else {
+            return Poll::Ready(limits.decide(&mut self.permit, query));
+        };
+        let take = match &mut self.take {
+            Some(take) => take,
+            None => match remote.ask(limits, &mut self.permit, query) {
+                Ok(take) => {
+                    self.ticket.iter().for_each(Ticket::extend_turn);
+                    self.take.insert(take)
+                }
+                Err(decision) => return Poll::Ready(decision),
+            },
+        };
+        let reply = ready!(take.as_mut().poll(cx));
+        self.take = None;
+        Poll::Ready(remote.conclude(limits, reporter, &mut self.permit, query, reply))
+    }
+
+    /// Joins the queue, unless the calls ahead already rule out leaving in time.
+    fn join_behind(&mut self, backlog: &Backlog, query: &Query<'_>) -> Admission {
+        let Limiter { limits, remote, .. } = &*self.limiter;
+        let query = Query { ahead: &backlog.ahead, ..*query };
+        let decision = match remote {
+            None => limits.decide(&mut self.permit, &query),
+            Some(_) if self.call.leave_by.min(self.call.deadline) == NEVER => Decision::default(),
+            Some(remote) => {
+                let asked = remote.ask(limits, &mut self.permit, &query);
+                asked.map(|estimate| self.estimate = Some(estimate)).err().unwrap_or_default()
+            }
+        };
+        let slowest = (decision.wait > 0).then(|| limits.all[decision.limit].lane);
+        match self.limiter.judge(&mut self.permit, &decision, self.call, backlog.margin, &query) {
+            Admission::Queued(_) => self.join(slowest.or(backlog.blocked).unwrap_or(0), query.host),
+            admission => admission,
+        }
+    }
+
+    fn join(&mut self, bottleneck: usize, host: Option<&str>) -> Admission {
+        let Limiter { limits, queue, .. } = &*self.limiter;
+        let (lanes, max_waiters) = (limits.lanes(&self.permit), limits.config.load().max_waiters);
+        match Ticket::join(queue, self.call, &lanes, bottleneck, max_waiters) {
+            Ok(ticket) => self.ticket = Some(ticket),
+            Err(denial) => return self.deny(denial, host),
+        }
+        self.limiter.count_waiters();
+        Admission::Queued(self.call)
+    }
+
+    /// Ready only if the store's estimate ends the wait.
+    fn poll_estimate(&mut self, cx: &mut Context<'_>, host: Option<&str>) -> Poll<Admission> {
+        let Limiter { limits, remote, reporter, .. } = &*self.limiter;
+        let (Some(estimate), Some(remote)) = (&mut self.estimate, remote) else {
             return Poll::Pending;
-        }
-        Poll::Ready(self.limiter.refuse(&mut self.claim, Reason::OverLimit, None, ask.host))
-    }
-
-    /// Moves to the back of `line`, unless it is full or already too long to get through in time.
-    fn join(&mut self, line: LineId, cx: &Context<'_>, ask: &Ask<'_>) -> Admission {
-        self.leave();
-        let alarm = self.alarm(Nanos::MAX);
-        let Self { limiter, claim, .. } = self;
-        let joined =
-            limiter.lines.join(line, claim.cost, limiter.live.max_waiters(), cx.waker(), alarm);
-        let Some((place, ahead)) = joined else {
-            return limiter.refuse(claim, Reason::LineFull, None, ask.host);
         };
-        self.place = Some(place);
-        limiter.reporter.gauge(Gauge::Waiters, || limiter.lines.waiting());
-        if ahead.calls == 0 || self.deadline == Nanos::MAX {
-            return Admission::Later(ask.now);
+        let reply = ready!(estimate.as_mut().poll(cx));
+        self.estimate = None;
+        let query = self.limiter.query(host);
+        let decision = remote.conclude(limits, reporter, &mut self.permit, &query, reply);
+        match self.limiter.judge(&mut self.permit, &decision, self.call, 0, &query) {
+            Admission::Queued(_) => Poll::Pending,
+            admission => Poll::Ready(admission),
         }
-        self.estimate(line, ahead, ask)
     }
 
-    fn estimate(&mut self, line: LineId, ahead: Ahead, ask: &Ask<'_>) -> Admission {
-        let Self { limiter, claim, .. } = self;
-        let ask = Ask { line: line.source, ahead, ..*ask };
-        let ask_store = |remote: &Remote| remote.ask(limiter, claim, &ask);
-        let tally = match limiter.remote.as_ref().map(ask_store) {
-            None => limiter.decide(claim, &ask),
-            Some(Err(tally)) => tally,
-            Some(Ok(estimating)) => {
-                self.estimating = Some(estimating);
-                return Admission::Later(ask.now);
-            }
+    fn deny(&mut self, denial: Denial, host: Option<&str>) -> Admission {
+        let (reason, wait) = match denial {
+            Denial::Full => (Reason::LineFull, None),
+            Denial::MaxWait(wait) => (Reason::OverLimit, wait),
+            Denial::Deadline(wait) => (Reason::DeadlineExceeded, wait),
         };
-        self.judge(&tally, &ask)
-    }
-
-    fn judge(&mut self, tally: &Tally, ask: &Ask<'_>) -> Admission {
-        let patience = match self.deadline {
-            Nanos::MAX => Nanos::MAX,
-            deadline => deadline.saturating_sub(ask.now),
-        };
-        self.limiter.judge(&mut self.claim, tally, patience, ask)
-    }
-
-    /// When to be woken: at `due`, or else in time to be refused.
-    fn alarm(&self, due: Nanos) -> Instant {
-        self.limiter.clock.instant(due.min(self.deadline.saturating_add(GRACE)))
-    }
-
-    fn leave(&mut self) {
-        if let Some(place) = self.place.take() {
-            self.limiter.leave_line(place);
-        }
+        // A look at the limits gives the rejection its limit, and the response its quota.
+        let Limiter { limits, remote, .. } = &*self.limiter;
+        let look = (wait.is_some() && remote.is_none())
+            .then(|| limits.decide(&mut self.permit, &self.limiter.query(host)));
+        self.limiter.reject(&mut self.permit, reason, wait, look.map_or(0, |it| it.limit), host)
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        self.leave();
+        if self.ticket.take().is_some() {
+            self.limiter.count_waiters();
+        }
     }
 }

@@ -31,21 +31,26 @@ const HOUR: Duration = Duration::from_secs(3600);
 struct Clock(Arc<Runtime>);
 
 impl Clock {
-    /// Lets `time` pass, and fires the timers that fall due.
+    /// Lets `time` pass, and runs the queue's timer task.
     fn pass(&self, time: Duration) {
         // A call takes dozens of steps, and the time must be able to pass at any of them.
         (0..thread_rng().gen_range(0..40)).for_each(|_| thread::yield_now());
-        self.0.block_on(async { tokio::time::sleep(time).await });
+        self.0.block_on(async {
+            tokio::time::sleep(time).await;
+            tokio::task::yield_now().await;
+        });
     }
 }
 
 fn explore(scenario: fn(Clock)) {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let clock = Clock(Arc::new(runtime.enable_time().start_paused(true).build().unwrap()));
-    let handle = clock.0.handle().clone();
-    let _entered = handle.enter();
-    let scenario = move || scenario(clock.clone());
-    shuttle::check_random_with_seed(scenario.clone(), 1, SCHEDULES);
+    // A runtime for each schedule, as its tasks hold locks that belong to that schedule.
+    let scenario = move || {
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let clock = Clock(Arc::new(runtime.enable_time().start_paused(true).build().unwrap()));
+        let _entered = clock.0.enter();
+        scenario(clock.clone());
+    };
+    shuttle::check_random_with_seed(scenario, 1, SCHEDULES);
     // Random choices seldom hold one thread back for long, and these do little else.
     Runner::new(PctScheduler::new_from_seed(1, 3, SCHEDULES), Config::default()).run(scenario);
 }
@@ -76,7 +81,7 @@ fn drained(burst: u32) -> LimiterHandle {
     limiter
 }
 
-fn in_line(limiter: &LimiterHandle, permits: u32) -> Acquire {
+fn queued(limiter: &LimiterHandle, permits: u32) -> Acquire {
     let mut call = limiter.acquire(permits);
     assert!((&mut call).now_or_never().is_none());
     call
@@ -137,7 +142,7 @@ fn a_time_that_was_read_before_the_lock_costs_no_token() {
 }
 
 #[test]
-fn the_line_never_holds_more_than_its_bound() {
+fn the_queue_never_holds_more_than_its_bound() {
     explore(|_| {
         let builder = BurstBucketLayer::builder(Rate::per_hour(1), 1).max_waiters(2);
         let limiter = builder.build().unwrap().handle();
@@ -184,7 +189,7 @@ fn a_waiter_hears_of_a_refund() {
 fn a_head_that_leaves_sets_the_timer_of_a_waiter_that_is_just_joining() {
     explore(|clock| {
         let limiter = drained(2);
-        let head = in_line(&limiter, 2);
+        let head = queued(&limiter, 2);
         let joining = spawn!(limiter => {
             // It polls its call again only once that has been woken.
             let mut woken_calls = FuturesUnordered::from_iter([limiter.acquire(1)]);
@@ -202,11 +207,18 @@ fn a_head_that_leaves_sets_the_timer_of_a_waiter_that_is_just_joining() {
 fn waiters_leave_however_their_polls_fall_among_the_timers() {
     explore(|clock| {
         let limiter = drained(3);
-        let head = in_line(&limiter, 3);
-        let waiters = [(); 2].map(|()| spawn!(limiter => block_on(limiter.acquire(1)).unwrap()));
+        let head = queued(&limiter, 3);
+        let waiting = Arc::new(());
+        let waiters = [(); 2].map(
+            |()| spawn!(limiter, waiting => (block_on(limiter.acquire(1)).unwrap(), drop(waiting))),
+        );
         let leaving = thread::spawn(move || drop(head));
         clock.pass(HOUR);
         clock.pass(HOUR);
+        // The clock stands, but the runtime still runs a timer task that was spawned late.
+        while Arc::strong_count(&waiting) > 1 {
+            clock.pass(Duration::ZERO);
+        }
         join([leaving]);
         join(waiters);
         assert_eq!(tokens_and_waiters(&limiter), (0, 0));
@@ -217,7 +229,7 @@ fn waiters_leave_however_their_polls_fall_among_the_timers() {
 fn a_call_that_is_cancelled_as_its_turn_comes_is_admitted_or_costs_nothing() {
     explore(|_| {
         let limiter = drained(2);
-        let [head, middle, tail] = [(); 3].map(|()| in_line(&limiter, 1));
+        let [head, middle, tail] = [(); 3].map(|()| queued(&limiter, 1));
         let admitted = join([
             thread::spawn(move || head.now_or_never().is_some()),
             thread::spawn(move || (drop(middle), false).1),
@@ -226,6 +238,35 @@ fn a_call_that_is_cancelled_as_its_turn_comes_is_admitted_or_costs_nothing() {
         ]);
         assert!(admitted[2]);
         assert_eq!(tokens_and_waiters(&limiter), (2 - successes(admitted), 0));
+    });
+}
+
+#[test]
+fn a_parked_call_that_resumes_as_its_turn_passes_on_shares_no_token_and_strands_nobody() {
+    explore(|clock| {
+        let limiter = drained(2);
+        let [parked, dropped, polled] = [(); 3].map(|()| queued(&limiter, 1));
+        reset(&limiter);
+        let calls = [parked, polled].map(|call| thread::spawn(move || block_on(call).unwrap()));
+        let leaving = thread::spawn(move || drop(dropped));
+        (0..3).for_each(|_| clock.pass(Duration::from_millis(3)));
+        join([leaving]);
+        join(calls);
+        assert_eq!(tokens_and_waiters(&limiter), (0, 0));
+    });
+}
+
+#[test]
+fn a_call_passes_one_that_is_never_polled_again() {
+    explore(|clock| {
+        let limiter = drained(1);
+        let [_parked, polled] = [(); 2].map(|()| queued(&limiter, 1));
+        let threads = [
+            thread::spawn(move || block_on(polled).unwrap()),
+            spawn!(limiter, clock => (reset(&limiter), clock.pass(Duration::from_millis(5))).1),
+        ];
+        join(threads);
+        assert_eq!(tokens_and_waiters(&limiter), (0, 1));
     });
 }
 

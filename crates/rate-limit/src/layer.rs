@@ -1,25 +1,28 @@
-use tower_weir_limiter::family::{LimiterLayer, Recipe};
+use tower_weir_limiter::internal::{Factory, LimiterLayer, builder, limit, limiter_layer};
+use tower_weir_limiter::{
+    DefaultReject, LayerKind, Limit, LimiterBuilder, LimiterConfig, Plain, Rate, UnitCost,
+};
 #[cfg(feature = "http")]
 use tower_weir_limiter::{Inbound, Outbound};
-use tower_weir_limiter::{Limit, LimiterBuilder, LimiterConfig, Plain, Rate, Standard, UnitCost};
 
 use crate::{Metronome, Window};
 
-const METRONOME: Recipe = Recipe::of::<Metronome>();
-const WINDOW: Recipe = Recipe::of::<Window>();
+const KIND: LayerKind = LayerKind::RateLimit;
+const METRONOME: Factory = Factory::of::<Metronome>();
+const WINDOW: Factory = Factory::of::<Window>();
 
 /// A hard ceiling: no stretch of one period ever holds more than N calls, or N units of cost.
 ///
 /// From [`builder`](Self::builder) and `outbound` it also spaces calls evenly, and idle time earns
 /// no credit. From `inbound`, N calls may come at once, then none until the window has slid.
 ///
-/// A key remembers at most 17 moments. With more in one period it rounds towards refusing, by
-/// less than a sixteenth of the period.
+/// Each key stores at most 17 timestamps, so calls close together share one. A call then counts for
+/// too long, by less than a sixteenth of the period.
 ///
-/// `M` is the mode, `C` the [`Cost`](crate::Cost) hook and `R` the way that it refuses.
-pub struct RateLimitLayer<M = Plain, C = UnitCost, R = Standard>(LimiterLayer<M, C, R>);
+/// `M` is the mode, `C` the [`Cost`](crate::Cost) hook and `R` the way that it rejects.
+pub struct RateLimitLayer<M = Plain, C = UnitCost, R = DefaultReject>(LimiterLayer<M, C, R>);
 
-tower_weir_limiter::limiter_layer!(RateLimitLayer, RateLimit);
+limiter_layer!(RateLimitLayer);
 
 impl RateLimitLayer {
     /// For any service. Calls leave evenly spaced, first come first served.
@@ -42,24 +45,24 @@ impl RateLimitLayer {
 
     /// [`builder`](Self::builder), starting from loaded settings.
     pub fn builder_from(config: LimiterConfig) -> LimiterBuilder<Self> {
-        LimiterBuilder::new(Plain, config, METRONOME, WINDOW)
+        builder(KIND, config, METRONOME, WINDOW)
     }
 
     /// [`inbound`](Self::inbound), starting from loaded settings.
     #[cfg(feature = "http")]
     pub fn inbound_from(config: LimiterConfig) -> LimiterBuilder<Self, Inbound> {
-        LimiterBuilder::new(Inbound, config, WINDOW, WINDOW)
+        builder(KIND, config, WINDOW, WINDOW)
     }
 
     /// [`outbound`](Self::outbound), starting from loaded settings.
     #[cfg(feature = "http")]
     pub fn outbound_from(config: LimiterConfig) -> LimiterBuilder<Self, Outbound> {
-        LimiterBuilder::new(Outbound, config, METRONOME, WINDOW)
+        builder(KIND, config, METRONOME, WINDOW)
     }
 
     /// A sliding window to add to either limiter with [`and`](LimiterBuilder::and), such as a
     /// daily quota. It sets a ceiling and does not space calls.
     pub fn limit(rate: Rate) -> Limit {
-        Limit::new(WINDOW, rate, None)
+        limit(WINDOW, rate, None)
     }
 }

@@ -29,7 +29,5 @@ mod metronome;
 mod window;
 
 pub use layer::RateLimitLayer;
-pub use tower_weir_limiter::prelude::*;
-pub use tower_weir_limiter::store;
-#[doc(hidden)]
+pub use tower_weir_limiter::*;
 pub use {metronome::Metronome, window::Window};

@@ -11,7 +11,7 @@
 //!
 //! Time is scaled by the rate's count, so one unit's gap is exactly `period` and never rounded.
 
-use tower_weir_core::time::{Nanos, TICK};
+use tower_weir_core::internal::{Nanos, TICK};
 use tower_weir_core::{ConfigError, Quota, Rate};
 use tower_weir_limiter::algorithm::{Algorithm, Shape, Stamp, div_ceil, rescale};
 

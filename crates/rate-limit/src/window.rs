@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use tower_weir_core::time::{Nanos, nanos};
+use tower_weir_core::internal::{Nanos, nanos};
 use tower_weir_core::{ConfigError, Quota, Rate};
 use tower_weir_limiter::algorithm::{Algorithm, Shape, Stamp};
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use smallvec::{SmallVec, smallvec};
 use tokio::sync::oneshot;
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::Nanos;
 use tower_weir_limiter::store::{Reply, Request};
 
 use crate::failure::Failure;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use redis::{ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo, RedisResult};
 use tower_weir_core::ConfigError;
 #[cfg(feature = "serde")]
-use tower_weir_core::any_case;
+use tower_weir_core::internal::any_case;
+use tower_weir_core::internal::{ensure, ensure_span};
 use tower_weir_limiter::store::WhenDown;
 
 /// Every plain setting of a [`RedisStore`](crate::RedisStore). The builder's methods say more.
@@ -28,7 +29,7 @@ pub struct RedisConfig {
     /// What every key's name begins with. Default: `weir`.
     pub prefix: String,
     /// The longest that a call waits for Redis. Default: 100 ms.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::internal::duration_text"))]
     pub deadline: Duration,
     /// What decides while Redis cannot. Default: each process limits by itself.
     #[cfg_attr(feature = "serde", serde(deserialize_with = "any_case::deserialize"))]
@@ -36,7 +37,7 @@ pub struct RedisConfig {
     /// The most calls that wait for Redis at once. Default: 32,768.
     pub max_pending: usize,
     /// The longest that a rejection is repeated without asking Redis again. Default: 1 s.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::internal::duration_text"))]
     pub remember_refusals: Duration,
 }
 
@@ -61,11 +62,11 @@ impl RedisConfig {
         let Self { prefix, deadline, max_pending, remember_refusals: memory, .. } = self;
         let plain = prefix.bytes().all(|byte| byte.is_ascii_graphic() && !b"{}".contains(&byte));
         let allowed = "printable ASCII without spaces or braces, and not empty";
-        ConfigError::ensure(plain && !prefix.is_empty(), "prefix", prefix, allowed)?;
-        ConfigError::ensure_span("deadline", *deadline)?;
-        ConfigError::ensure(*max_pending > 0, "max_pending", max_pending, "at least 1")?;
+        ensure(plain && !prefix.is_empty(), "prefix", prefix, allowed)?;
+        ensure_span("deadline", *deadline)?;
+        ensure(*max_pending > 0, "max_pending", max_pending, "at least 1")?;
         let brief = *memory <= Duration::from_secs(3_600);
-        ConfigError::ensure(brief, "remember_refusals", memory, "at most an hour")
+        ensure(brief, "remember_refusals", memory, "at most an hour")
     }
 }
 

@@ -3,17 +3,13 @@
 //! No caller is ever used as a probe. While the breaker is not closed, calls fail at once and a
 //! task of the lane's own finds out when Redis is back.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
-use tower_layer::Layer;
-use tower_service::Service;
-use tower_weir_circuit_breaker::{BreakerHandle, CircuitBreaker, CircuitBreakerLayer};
-use tower_weir_core::{CircuitState, ConfigError, Error};
+use tower_weir_circuit_breaker::CircuitBreakerLayer;
+use tower_weir_core::{CircuitState, ConfigError, RunError};
 
 use crate::failure::Failure;
 use crate::job::{Job, Jobs};
@@ -30,8 +26,7 @@ const MAX_OPEN_FOR: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub(crate) struct Guard {
     link: Arc<Link>,
-    breaker: CircuitBreaker<Await>,
-    handle: BreakerHandle,
+    breaker: CircuitBreakerLayer,
     deadline: Duration,
     probe: Arc<Job>,
 }
@@ -42,17 +37,13 @@ pub(crate) struct Outage {
     probing: JoinHandle<()>,
 }
 
-/// The service beneath the breaker: its request is the work itself.
-#[derive(Clone)]
-struct Await;
-
 impl Guard {
     pub(crate) fn new(
         link: Arc<Link>,
         deadline: Duration,
         probe: Job,
     ) -> Result<Self, ConfigError> {
-        let layer = CircuitBreakerLayer::builder()
+        let breaker = CircuitBreakerLayer::builder()
             .name("redis")
             .consecutive_failures(FAILURES_IN_A_ROW)
             .failure_ratio(FAILURE_RATIO)
@@ -61,13 +52,14 @@ impl Guard {
             .open_jitter(0.25)
             .probes(1)
             .build()?;
-        let (breaker, handle) = (layer.layer(Await), layer.handle());
-        Ok(Self { link, breaker, handle, deadline, probe: Arc::new(probe) })
+        Ok(Self { link, breaker, deadline, probe: Arc::new(probe) })
     }
 
     pub(crate) async fn run(&self, jobs: &Jobs<'_>, deadline: Instant) -> Result<Vec<u8>, Failure> {
-        let outcome = self.through_breaker(self.run_until(jobs, deadline)).await;
-        outcome.map_err(|error| error.downcast_ref().cloned().unwrap_or(Failure::CircuitOpen))
+        let outcome = self.breaker.run(async || self.run_until(jobs, deadline).await).await;
+        outcome.map_err(
+            |error| if let RunError::Failed(it) = error { it } else { Failure::CircuitOpen },
+        )
     }
 
     /// Connects, however long that takes, and then runs a probe under the deadline.
@@ -78,18 +70,18 @@ impl Guard {
 
     /// Starts probing, unless the breaker is closed.
     pub(crate) fn outage(&self, cause: &Failure) -> Option<Outage> {
-        (self.handle.state() != CircuitState::Closed)
+        (self.breaker.handle().state() != CircuitState::Closed)
             .then(|| Outage { cause: cause.clone(), probing: tokio::spawn(self.clone().recover()) })
     }
 
     async fn recover(self) {
-        let probe = || async {
+        let probe = async || {
             // The old connection may lead to a frozen server, or to one that is no longer primary.
             self.link.reconnect().await?;
             self.check().await
         };
-        while let Err(error) = self.through_breaker(probe()).await {
-            if let Some(rejection) = error.rejection() {
+        while let Err(error) = self.breaker.run(probe).await {
+            if let RunError::Rejected(rejection) = error {
                 sleep(rejection.retry_after().unwrap_or(OPEN_FOR)).await;
             }
         }
@@ -98,15 +90,6 @@ impl Guard {
     async fn run_until(&self, jobs: &Jobs<'_>, deadline: Instant) -> Result<Vec<u8>, Failure> {
         let outcome = timeout_at(deadline, self.link.run(jobs)).await;
         outcome.unwrap_or(Err(Failure::Deadline(self.deadline)))
-    }
-
-    async fn through_breaker<T, F>(&self, work: F) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, Failure>>,
-    {
-        let mut breaker = self.breaker.clone();
-        poll_fn(|cx| Service::<F>::poll_ready(&mut breaker, cx)).await?;
-        breaker.call(work).await
     }
 }
 
@@ -120,19 +103,5 @@ impl Outage {
 impl Drop for Outage {
     fn drop(&mut self) {
         self.probing.abort();
-    }
-}
-
-impl<T, F: Future<Output = Result<T, Failure>>> Service<F> for Await {
-    type Response = T;
-    type Error = Failure;
-    type Future = F;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, work: F) -> F {
-        work
     }
 }

@@ -15,8 +15,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use tower_weir_core::sync::Mutex;
-use tower_weir_core::time::{Clock, nanos};
+use tower_weir_core::internal::{Clock, Mutex, nanos};
 use tower_weir_limiter::store::Action;
 
 use crate::RedisConfig;

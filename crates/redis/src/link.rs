@@ -11,7 +11,7 @@ use futures_util::future::{BoxFuture, Shared};
 use redis::RedisError;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tower_weir_core::sync::Mutex;
+use tower_weir_core::internal::Mutex;
 use tower_weir_limiter::store::Action;
 
 use crate::failure::Failure;

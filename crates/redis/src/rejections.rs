@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_weir_core::KeyId;
-use tower_weir_core::table::{Bound, EvictionPolicy, KeyTable};
-use tower_weir_core::time::{Clock, Nanos, nanos};
+use tower_weir_core::internal::{Bound, Clock, EvictionPolicy, KeyTable, Nanos, nanos};
 use tower_weir_limiter::algorithm::Rule;
 use tower_weir_limiter::store::{Charge, Reading};
 

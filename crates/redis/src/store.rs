@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::{join_all, try_join_all};
 use smallvec::SmallVec;
 use tokio::time::Instant;
-use tower_weir_core::time::Clock;
+use tower_weir_core::internal::Clock;
 use tower_weir_core::{ConfigError, KeyId};
 use tower_weir_limiter::store::{
     Action, Charge, Pending, Reading, Reply, Request, Store, StoreError,

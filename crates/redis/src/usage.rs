@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 use tower_weir_burst_bucket::Bucket;
-use tower_weir_core::time::{Nanos, TICK, nanos};
+use tower_weir_core::internal::{Nanos, TICK, nanos};
 use tower_weir_core::{Quota, Rate};
 use tower_weir_limiter::algorithm::{Algorithm, Rule, Shape, Stamp};
 use tower_weir_rate_limit::{Metronome, Window};

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use redis::Cmd;
 use smallvec::SmallVec;
-use tower_weir_core::time::{LONGEST, Nanos, nanos};
+use tower_weir_core::internal::{LONGEST, Nanos, nanos};
 use tower_weir_limiter::algorithm::Shape;
 use tower_weir_limiter::store::{Action, Reading, Reply};
 
@@ -46,7 +46,7 @@ pub(crate) fn write_arguments(command: &mut Cmd, jobs: &Jobs<'_>) {
 
 fn template(job: &Job) -> SmallVec<[u8; 256]> {
     let action = match job.action {
-        Action::Take { from_line } => 1 + u8::from(from_line),
+        Action::Take { queued } => 1 + u8::from(queued),
         Action::Peek => 3,
         Action::Force => 4,
         Action::Refund => 5,
@@ -146,7 +146,7 @@ impl Decision {
         let mut reply =
             Reply { readings: Vec::with_capacity(job.parts.len()), paused: self.paused };
         let (taking, queued) = match job.action {
-            Action::Take { from_line } => (true, from_line),
+            Action::Take { queued } => (true, queued),
             Action::Peek => (false, false),
             _ => return Ok((reply, false)),
         };

@@ -78,6 +78,16 @@
 //!
 //! Retry needs a request that is `Clone`. For a streaming body, add `.replay(cap)`.
 //!
+//! # Without tower
+//!
+//! Each layer from `builder` also has `run`, for a database query or an SDK call. [`Policies`] has
+//! retry, a breaker, a limiter and a timeout together.
+//!
+//! # Names
+//!
+//! The modules group the other names by topic. All of them are also at the root, so
+//! `use tower_weir::*` brings in everything.
+//!
 //! # Features
 //!
 //! | Feature | Default | Adds |
@@ -98,50 +108,110 @@
 mod adapters;
 #[cfg(feature = "http")]
 mod outbound;
+mod policies;
 
-#[cfg(feature = "reqwest")]
-pub use adapters::reqwest::ReqwestClient;
-#[cfg(feature = "reqwest-middleware")]
-pub use adapters::reqwest_middleware::ReqwestMiddleware;
-#[cfg(feature = "tonic")]
-pub use adapters::tonic::TonicChannel;
 #[cfg(feature = "http")]
-pub use outbound::{
-    OutboundBuilder, OutboundConfig, OutboundHandle, OutboundLayer, OutboundService,
-    OutboundSnapshot,
-};
+pub use outbound::OutboundLayer;
+pub use policies::Policies;
 pub use tower_weir_burst_bucket::BurstBucketLayer;
-pub use tower_weir_circuit_breaker::{
-    BreakerBuilder, BreakerConfig, BreakerFuture, BreakerHandle, BreakerSnapshot, CircuitBreaker,
-    CircuitBreakerLayer, CircuitSnapshot, Classify, EveryError, Verdict,
-};
-#[cfg(feature = "http")]
-pub use tower_weir_circuit_breaker::{OnError, Trailers, WatchedBody};
-pub use tower_weir_core::{
-    Backpressure, BoxError, CircuitState, ConfigError, Custom, Error, Event, EventKind, GiveUp,
-    KeyId, LayerKind, Listener, OnReject, Plain, Quota, Rate, Reason, Rejection, RetryCause,
-    Standard,
-};
-#[cfg(feature = "http")]
-pub use tower_weir_http::{
-    AllowList, ClientIp, ClientIpConfig, ExtractKey, Inbound, Key, KeyConfig, Outbound,
-    ProblemJson, QuotaHeaders, RequestHead, ResponseHead, TextBody, refusal_response,
-};
-#[cfg(feature = "http")]
-pub use tower_weir_jitter_retry::{
-    Attempt, AttemptCount, Replay, ReplayBody, RetryAttemptIf, RetryOverride,
-};
-pub use tower_weir_jitter_retry::{
-    BudgetSnapshot, Jitter, JitterRetry, JitterRetryLayer, Repeat, RetryBuilder, RetryConfig,
-    RetryFuture, RetryHandle, RetryIf, RetrySnapshot,
-};
-#[cfg(feature = "http")]
-pub use tower_weir_limiter::Used;
-pub use tower_weir_limiter::{
-    Acquire, BackpressureFuture, BackpressureService, Cost, HostSnapshot, KeyHandle, KeyName,
-    KeyOf, Keyed, Limit, LimitConfig, LimitSnapshot, LimiterBuilder, LimiterConfig, LimiterFuture,
-    LimiterHandle, LimiterService, LimiterSnapshot, TierConfig, UnitCost, store,
-};
+pub use tower_weir_circuit_breaker::CircuitBreakerLayer;
+pub use tower_weir_core::Rate;
+pub use tower_weir_jitter_retry::JitterRetryLayer;
+pub use tower_weir_limiter::store;
 pub use tower_weir_rate_limit::RateLimitLayer;
 #[cfg(feature = "redis")]
-pub use tower_weir_redis::{RedisBuilder, RedisConfig, RedisStore, WhenDown, redis};
+pub use tower_weir_redis::redis;
+
+#[cfg(feature = "redis")]
+#[doc(no_inline)]
+pub use self::fleets::*;
+#[doc(no_inline)]
+pub use self::{
+    breaking::*, composing::*, limiting::*, modes::*, observing::*, requests::*, results::*,
+    retrying::*,
+};
+
+/// Both limiters: their builder, settings, handle and services.
+pub mod limiting {
+    pub use tower_weir_core::{KeyId, KeyName, KeyOf, Priority, PriorityOf, Quota, QuotaHeaders};
+    #[cfg(feature = "http")]
+    pub use tower_weir_limiter::Used;
+    pub use tower_weir_limiter::{
+        Acquire, BackpressureFuture, BackpressureService, Cost, HostSnapshot, KeyHandle, Limit,
+        LimitConfig, LimitSnapshot, LimiterBuilder, LimiterConfig, LimiterFuture, LimiterHandle,
+        LimiterService, LimiterSnapshot, TierConfig, UnitCost,
+    };
+}
+
+/// The circuit breaker: its builder, settings, handle and service.
+pub mod breaking {
+    pub use tower_weir_circuit_breaker::{
+        BreakerBuilder, BreakerConfig, BreakerFuture, BreakerHandle, BreakerPermit,
+        BreakerSnapshot, CircuitBreaker, CircuitSnapshot, CircuitState, Classify, EveryError,
+        OnError, Verdict,
+    };
+    #[cfg(feature = "http")]
+    pub use tower_weir_circuit_breaker::{Trailers, WatchedBody};
+}
+
+/// Retry: its builder, settings, handle and service.
+pub mod retrying {
+    #[cfg(feature = "http")]
+    pub use tower_weir_jitter_retry::{
+        Attempt, AttemptCount, Replay, ReplayBody, RetryAttemptIf, RetryOverride,
+    };
+    pub use tower_weir_jitter_retry::{
+        BudgetSnapshot, DefaultRetry, Jitter, JitterRetry, Repeat, RetryBuilder, RetryConfig,
+        RetryFuture, RetryHandle, RetryIf, RetrySnapshot,
+    };
+}
+
+/// The policies together, around an HTTP client or a plain function.
+pub mod composing {
+    #[cfg(feature = "reqwest")]
+    pub use crate::adapters::reqwest::ReqwestClient;
+    #[cfg(feature = "reqwest-middleware")]
+    pub use crate::adapters::reqwest_middleware::ReqwestMiddleware;
+    #[cfg(feature = "tonic")]
+    pub use crate::adapters::tonic::TonicChannel;
+    #[cfg(feature = "http")]
+    pub use crate::outbound::{
+        OutboundBuilder, OutboundConfig, OutboundHandle, OutboundService, OutboundSnapshot,
+    };
+    pub use crate::policies::PoliciesBuilder;
+}
+
+/// Reading HTTP messages: whose request it is, and what hooks get to see.
+pub mod requests {
+    pub use tower_weir_core::{ClientIpConfig, KeyConfig};
+    #[cfg(feature = "http")]
+    pub use tower_weir_http::{AllowList, ClientIp, ExtractKey, Key, RequestHead, ResponseHead};
+}
+
+/// How a layer reads its calls. These are type parameters, which a builder's entry chooses.
+pub mod modes {
+    pub use tower_weir_core::{Backpressure, Keyed, Plain};
+    #[cfg(feature = "http")]
+    pub use tower_weir_http::{Inbound, Outbound};
+}
+
+/// How calls end: errors, outcomes, rejections, and the answers that rejections become.
+pub mod results {
+    pub use tower_weir_core::{
+        BoxError, ConfigError, Custom, DefaultReject, Error, OnReject, Outcome, OutcomeKind,
+        Reason, Rejection, RunError,
+    };
+    #[cfg(feature = "http")]
+    pub use tower_weir_http::{ProblemJson, TextBody, refusal_response};
+}
+
+/// Events, and those who listen to them.
+pub mod observing {
+    pub use tower_weir_core::{Event, EventKind, GiveUp, LayerKind, Listener, RetryCause};
+}
+
+/// One quota across replicas, on Redis or Valkey.
+#[cfg(feature = "redis")]
+pub mod fleets {
+    pub use tower_weir_redis::{RedisBuilder, RedisConfig, RedisStore, WhenDown};
+}

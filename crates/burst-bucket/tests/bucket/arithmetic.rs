@@ -1,5 +1,5 @@
 use tower_weir_burst_bucket::{Bucket, Rate};
-use tower_weir_core::time::{Nanos, SECOND};
+use tower_weir_core::internal::{Nanos, SECOND};
 use tower_weir_limiter::algorithm::Algorithm;
 
 /// How many pass after the burst, when every moment of `times` takes all that it can.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tower_weir_burst_bucket::{Bucket, Rate};
-use tower_weir_core::time::{Nanos, SECOND};
+use tower_weir_core::internal::{Nanos, SECOND};
 use tower_weir_limiter::algorithm::Algorithm;
 
 const YEAR: Nanos = 365 * 86_400 * SECOND;

@@ -6,11 +6,10 @@ use std::task::{Context, Poll, ready};
 
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tower_weir_core::time::{Nanos, SECOND};
-use tower_weir_http::grpc;
+use tower_weir_core::internal::{Nanos, SECOND};
+use tower_weir_http::internal::{GrpcRule, grpc};
 
-use crate::Verdict;
-use crate::call::Call;
+use crate::{BreakerPermit, Verdict};
 
 /// A stream may never end, so a probe whose messages still flow this long after its headers has
 /// passed.
@@ -31,31 +30,37 @@ pin_project! {
 
 #[derive(Debug)]
 struct Watch {
-    call: Call,
+    permit: BreakerPermit,
+    rule: GrpcRule,
     headers_at: Nanos,
     delivered: bool,
 }
 
 impl<B> WatchedBody<B> {
-    pub(super) fn new(inner: B, call: Option<Call>) -> Self {
-        let watch = |mut call: Call| Watch { headers_at: call.answered(), call, delivered: false };
-        Self { inner, watch: call.map(watch) }
+    pub(super) fn new(inner: B, permit: Option<BreakerPermit>, rule: &GrpcRule) -> Self {
+        let watch = |mut permit: BreakerPermit| Watch {
+            headers_at: permit.stop_timer(),
+            permit,
+            rule: rule.clone(),
+            delivered: false,
+        };
+        Self { inner, watch: permit.map(watch) }
     }
 }
 
 impl Watch {
     /// The verdict, if the body's next item settles it.
     fn see<D, E>(&mut self, item: &Option<Result<Frame<D>, E>>) -> Option<Verdict> {
-        let circuit = self.call.circuit();
+        let circuit = self.permit.circuit();
         match item.as_ref().map(|item| item.as_ref().map(Frame::trailers_ref)) {
             None => Some(Verdict::Success),
             Some(Err(_)) => Some(Verdict::Failure),
             Some(Ok(Some(trailers))) => {
-                Some(circuit.common.judges.grpc(grpc::status(trailers).unwrap_or(grpc::UNKNOWN)))
+                Some(self.rule.outcome(grpc::status(trailers).unwrap_or(grpc::UNKNOWN)).into())
             }
             Some(Ok(None)) => {
                 self.delivered = true;
-                let half_open = circuit.gate.outlook().is_none();
+                let half_open = circuit.fast_path.state().is_none();
                 (half_open && circuit.common.clock.now() >= self.headers_at + STREAM_PROVEN_AFTER)
                     .then_some(Verdict::Success)
             }
@@ -65,7 +70,7 @@ impl Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.call.finish(if self.delivered { Verdict::Success } else { Verdict::Ignore });
+        self.permit.record(if self.delivered { Verdict::Success } else { Verdict::Ignore });
     }
 }
 
@@ -82,7 +87,7 @@ impl<B: Body> Body for WatchedBody<B> {
         if let Some(watch) = this.watch
             && let Some(verdict) = watch.see(&item)
         {
-            watch.call.finish(verdict);
+            watch.permit.record(verdict);
             *this.watch = None;
         }
         Poll::Ready(item)
@@ -97,25 +102,25 @@ impl<B: Body> Body for WatchedBody<B> {
     }
 }
 
-/// For the ready-made refusals of an outer `inbound` layer.
+/// For the ready-made rejections of an outer `inbound` layer.
 impl<B: From<String>> From<String> for WatchedBody<B> {
     fn from(text: String) -> Self {
-        Self::new(text.into(), None)
+        Self { inner: text.into(), watch: None }
     }
 }
 
 /// Watches a body without changing its type, which is possible for those that box any other.
 #[cfg_attr(not(any(feature = "axum", feature = "tonic")), expect(unused_variables))]
-pub(super) fn watch_in_place(body: &mut dyn Any, mut call: Call) {
+pub(super) fn watch_in_place(body: &mut dyn Any, mut permit: BreakerPermit, rule: &GrpcRule) {
     #[cfg(feature = "tonic")]
     if let Some(body) = body.downcast_mut::<tonic::body::Body>() {
-        *body = tonic::body::Body::new(WatchedBody::new(std::mem::take(body), Some(call)));
+        *body = tonic::body::Body::new(WatchedBody::new(std::mem::take(body), Some(permit), rule));
         return;
     }
     #[cfg(feature = "axum")]
     if let Some(body) = body.downcast_mut::<axum::body::Body>() {
-        *body = axum::body::Body::new(WatchedBody::new(std::mem::take(body), Some(call)));
+        *body = axum::body::Body::new(WatchedBody::new(std::mem::take(body), Some(permit), rule));
         return;
     }
-    call.finish(Verdict::Success);
+    permit.record(Verdict::Success);
 }

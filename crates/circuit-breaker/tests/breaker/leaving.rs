@@ -10,17 +10,17 @@ use tokio::time::{advance, sleep, timeout};
 use tower::{Service, service_fn};
 use tower_weir_circuit_breaker::CircuitState::{Closed, HalfOpen, Open};
 use tower_weir_circuit_breaker::*;
-use tower_weir_core::line_signal;
+use tower_weir_core::internal::{Stage, report_stage};
 
 use crate::support::*;
 
-/// Stands in a limiter's line before it runs `job`.
+/// Waits as in a limiter's queue before it runs `job`.
 pub(crate) async fn in_line_for<T>(wait: Duration, job: impl Future<Output = T>) -> T {
     let mut turn = std::pin::pin!(sleep(wait));
     poll_fn(|cx| {
         let polled = turn.as_mut().poll(cx);
         if polled.is_pending() {
-            line_signal::still_in_line();
+            report_stage(Stage::Queued, CALL.get());
         }
         polled
     })

@@ -143,7 +143,7 @@ async fn backpressure_wakes_for_a_reset_and_for_new_settings() {
 #[test]
 fn the_future_is_small() {
     type Inner = std::future::Ready<Result<(), ()>>;
-    assert!(size_of::<BreakerFuture<Inner, (), Plain, EveryError, Standard>>() <= 48);
+    assert!(size_of::<BreakerFuture<Inner, (), Plain, EveryError, DefaultReject>>() <= 48);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,7 @@
 //! A backend whose every call is scripted by its request.
 
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -10,6 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tower::{Layer, Service, ServiceExt};
 use tower_weir_circuit_breaker::*;
+use tower_weir_core::internal::{CallContext, CallId};
 
 pub(crate) const fn ms(n: u64) -> Duration {
     Duration::from_millis(n)
@@ -17,6 +20,11 @@ pub(crate) const fn ms(n: u64) -> Duration {
 
 pub(crate) const fn secs(n: u64) -> Duration {
     Duration::from_secs(n)
+}
+
+thread_local! {
+    /// The call whose job is being polled, as a limiter beneath the breaker would have kept it.
+    pub(crate) static CALL: Cell<Option<CallId>> = const { Cell::new(None) };
 }
 
 pub(crate) type Job = BoxFuture<'static, Result<(), BoxError>>;
@@ -66,10 +74,11 @@ impl Service<Job> for Backend {
         if self.ready { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
-    fn call(&mut self, job: Job) -> Job {
+    fn call(&mut self, mut job: Job) -> Job {
         assert!(std::mem::take(&mut self.ready), "called without being ready");
         self.tally.calls.fetch_add(1, SeqCst);
-        job
+        let id = CallContext::current().id;
+        poll_fn(move |cx| (CALL.set(id), job.poll_unpin(cx)).1).boxed()
     }
 }
 

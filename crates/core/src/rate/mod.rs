@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::ConfigError;
+use crate::config_error::ensure;
 use crate::time::LONGEST;
 
 /// So many calls, or units of cost, per period.
@@ -70,13 +71,13 @@ impl Rate {
     pub const fn period(self) -> Duration {
         self.period
     }
+}
 
-    #[doc(hidden)]
-    pub fn validate(self) -> Result<(), ConfigError> {
-        ConfigError::ensure(self.count > 0, "rate", self, "at least 1 per period")?;
-        let holds = !self.period.is_zero() && self.period <= LONGEST;
-        ConfigError::ensure(holds, "rate", self, "over a period above zero and at most 100 years")
-    }
+/// Fails for a zero count, or a period that is zero or too long.
+pub fn check_rate(rate: Rate) -> Result<(), ConfigError> {
+    ensure(rate.count > 0, "rate", rate, "at least 1 per period")?;
+    let holds = !rate.period.is_zero() && rate.period <= LONGEST;
+    ensure(holds, "rate", rate, "over a period above zero and at most 100 years")
 }
 
 impl fmt::Display for Rate {

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tracing::Level;
 
-use super::{GIVE_UPS, REASONS};
+use crate::event::GIVE_UPS;
+use crate::rejection::REASONS;
 use crate::time::{Clock, Nanos, SECOND};
 use crate::{Event, EventKind};
 
@@ -46,16 +47,11 @@ impl<const BURST: u64> Throttle<BURST> {
     }
 }
 
-/// Whether a subscriber wants even the gravest of our lines.
-#[inline]
-pub(super) fn is_on() -> bool {
-    tracing::level_filters::LevelFilter::current() >= Level::WARN
-}
-
 impl Log {
     #[inline]
     pub(super) fn write(&self, event: &Event<'_>) {
-        if is_on() {
+        // The gravest of our lines is a warning.
+        if tracing::level_filters::LevelFilter::current() >= Level::WARN {
             self.write_line(event);
         }
     }

@@ -2,21 +2,24 @@
 //! or a host, so their number is bounded.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{Counter, Histogram, Label, Unit};
 
-use super::{GIVE_UPS, Gauge, REASONS};
+use crate::event::{GIVE_UPS, Gauge};
+use crate::rejection::REASONS;
 use crate::sync::Mutex;
+use crate::time::{Nanos, SECOND};
 use crate::{Event, EventKind, LayerKind};
 
 /// A metric's name and help text.
 struct Metric(&'static str, &'static str);
 
-const REFUSED: Metric = Metric("weir_refused_total", "Calls that the layer refused");
+const REFUSED: Metric = Metric("weir_refused_total", "Calls that the layer rejected");
 const WOULD_REFUSE: Metric =
-    Metric("weir_would_refuse_total", "Calls that an observing layer would have refused");
-const WAIT: Metric = Metric("weir_wait_seconds", "Time in line, of the calls that waited");
+    Metric("weir_would_refuse_total", "Calls that an observing layer would have rejected");
+const WAIT: Metric = Metric("weir_wait_seconds", "Time in the queue, of the calls that waited");
 const RATE_CHANGES: Metric =
     Metric("weir_rate_changes_total", "Changes of pace that servers' answers caused");
 const PAUSE: Metric = Metric("weir_pause_seconds", "Pauses that servers asked for");
@@ -26,7 +29,7 @@ const RETRY_DELAY: Metric = Metric("weir_retry_delay_seconds", "Sleeps before re
 const GAVE_UP: Metric =
     Metric("weir_gave_up_total", "Calls that ended in a failure that was worth repeating");
 const STORE_DOWN: Metric = Metric("weir_store_down", "Limiters that cannot reach their store");
-const WAITERS: Metric = Metric("weir_waiters", "Calls in line");
+const WAITERS: Metric = Metric("weir_waiters", "Calls in the queue");
 const KEYS: Metric = Metric("weir_keys", "Keys in the limiter's tables");
 const OPEN_CIRCUITS: Metric = Metric("weir_open_circuits", "Circuits that are open or half-open");
 
@@ -47,6 +50,7 @@ pub(super) struct Instruments {
     waiters: Share,
     keys: Share,
     open_circuits: Share,
+    next_sample: AtomicU64,
 }
 
 fn labels(layer: LayerKind, name: &str, extra: Option<(&'static str, &'static str)>) -> Vec<Label> {
@@ -102,6 +106,15 @@ impl Instruments {
             EventKind::StoreLost(_) => self.store_down.set(layer, name, STORE_DOWN, || 1),
             EventKind::StoreBack => self.store_down.set(layer, name, STORE_DOWN, || 0),
         }
+    }
+
+    #[inline]
+    pub(super) fn is_sample_due(&self, now: Nanos) -> bool {
+        let is_due = now >= self.next_sample.load(Relaxed);
+        if is_due {
+            self.next_sample.store(now + SECOND, Relaxed);
+        }
+        is_due
     }
 
     pub(super) fn set(

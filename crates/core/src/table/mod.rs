@@ -9,7 +9,8 @@ use foldhash::SharedSeed;
 use foldhash::quality::SeedableRandomState;
 
 use self::shard::{Occupancy, Shard};
-use crate::sync::{Mutex, Padded};
+use crate::config_error::ensure;
+use crate::sync::{CachePadded, Mutex};
 use crate::time::Nanos;
 use crate::{ConfigError, KeyId};
 
@@ -43,7 +44,7 @@ pub struct Bound {
 /// Checks a layer's `max_keys`.
 pub fn check_max_keys(max_keys: usize) -> Result<(), ConfigError> {
     let holds = (1..=MAX_KEYS).contains(&max_keys);
-    ConfigError::ensure(holds, "max_keys", max_keys, "between 1 and 100,000,000")
+    ensure(holds, "max_keys", max_keys, "between 1 and 100,000,000")
 }
 
 /// A concurrent map that grows with use and cleans itself as keys arrive.
@@ -53,8 +54,8 @@ pub fn check_max_keys(max_keys: usize) -> Result<(), ConfigError> {
 /// shares an entry with one of a million others once in 10¹³ times, and cannot aim for it.
 pub struct KeyTable<P: EvictionPolicy> {
     hasher: SeedableRandomState,
-    shards: Box<[Padded<Mutex<Shard<P>>>]>,
-    occupancy: Padded<Occupancy>,
+    shards: Box<[CachePadded<Mutex<Shard<P>>>]>,
+    occupancy: CachePadded<Occupancy>,
 }
 
 impl<P: EvictionPolicy> KeyTable<P> {
@@ -65,8 +66,10 @@ impl<P: EvictionPolicy> KeyTable<P> {
         let shards = bound.max_keys.div_ceil(shard::MEAN_KEYS);
         Self {
             hasher: SeedableRandomState::with_seed(seed, SharedSeed::global_random()),
-            shards: (0..shards).map(|_| Padded(Mutex::new(Shard::new(policy.clone())))).collect(),
-            occupancy: Padded(Occupancy::new(bound)),
+            shards: (0..shards)
+                .map(|_| CachePadded::new(Mutex::new(Shard::new(policy.clone()))))
+                .collect(),
+            occupancy: CachePadded::new(Occupancy::new(bound)),
         }
     }
 
@@ -85,7 +88,7 @@ impl<P: EvictionPolicy> KeyTable<P> {
         // hashbrown uses the lowest bits and the top seven; the shard comes from those between.
         let middle = u64::from((fingerprint >> 24) as u32);
         let index = (middle * self.shards.len() as u64) >> 32;
-        self.shards[index as usize].0.lock().update(fingerprint, now, &self.occupancy.0, visit)
+        self.shards[index as usize].lock().update(fingerprint, now, &self.occupancy, visit)
     }
 
     /// Visits every entry, one shard at a time, after which each shard's policy is `next`'s result.
@@ -96,21 +99,21 @@ impl<P: EvictionPolicy> KeyTable<P> {
         mut visit: impl FnMut(&P, &P, &mut P::State, Nanos),
     ) {
         for shard in &self.shards {
-            shard.0.lock().revise(now, &next, &mut visit);
+            shard.lock().revise(now, &next, &mut visit);
         }
     }
 
     /// Drops every key of weight zero. Inserts do this too; calling it only makes `len` exact.
     pub fn sweep(&self, now: Nanos) {
         for shard in &self.shards {
-            shard.0.lock().sweep(now, &self.occupancy.0, None);
+            shard.lock().sweep(now, &self.occupancy, None);
         }
     }
 
     /// The keys held, some of which may have refilled since their shard was last swept.
     #[expect(clippy::len_without_is_empty, reason = "a statistic, not a collection's length")]
     pub fn len(&self) -> usize {
-        self.occupancy.0.len()
+        self.occupancy.len()
     }
 }
 

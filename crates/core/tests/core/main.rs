@@ -4,5 +4,5 @@ mod errors;
 mod key_id;
 mod quota;
 mod rate;
-mod striped;
+mod sharded_arc;
 mod table;

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use tower_weir_core::Quota;
+use tower_weir_core::internal::is_tighter;
 
 #[test]
 fn the_tighter_quota_has_less_left_or_else_resets_later() {
@@ -9,6 +10,6 @@ fn the_tighter_quota_has_less_left_or_else_resets_later() {
         Quota { limit: 10, remaining, reset, window }
     };
     let others = [quota(3, 9), quota(2, 4), quota(2, 5), quota(2, 6), quota(1, 1)];
-    let tighter = others.map(|other| quota(2, 5).is_tighter_than(&other));
+    let tighter = others.map(|other| is_tighter(&quota(2, 5), &other));
     assert_eq!(tighter, [true, true, false, false, false]);
 }

@@ -1,9 +1,9 @@
 //! The key table: its bound, and whom it forgets.
 
 use tower_weir_core::KeyId;
-use tower_weir_core::registry::{Registry, Weighed};
-use tower_weir_core::table::{Bound, EvictionPolicy, KeyTable};
-use tower_weir_core::time::{Clock, Nanos, SECOND};
+use tower_weir_core::internal::{
+    Bound, Clock, EvictionPolicy, KeyTable, Nanos, Registry, SECOND, Weighed,
+};
 
 /// An entry is the time until which it matters. A call adds `cost` seconds.
 #[derive(Clone)]

@@ -5,7 +5,9 @@ use std::io::ErrorKind;
 
 use hyper_util::client::legacy;
 
-use super::{AnyError, Fate, chain, io_kind};
+use tower_weir_core::internal::causes;
+
+use super::{AnyError, Fate, io_kind};
 
 /// How connectors and TLS libraries word a mistake of configuration. Their types are private.
 const MISCONFIGURED: [&str; 8] = [
@@ -96,9 +98,9 @@ fn of_hyper(error: &hyper::Error) -> Option<Fate> {
 fn failure_to_connect(error: &AnyError) -> Fate {
     use ErrorKind::{InvalidData, InvalidInput, Unsupported};
 
-    let resolving = chain(error).any(|cause| cause.to_string() == "dns error");
-    let invalid = chain(error).filter_map(io_kind).last();
-    let root_cause = chain(error).last().unwrap_or(error).to_string().to_ascii_lowercase();
+    let resolving = causes(error).any(|cause| cause.to_string() == "dns error");
+    let invalid = causes(error).filter_map(io_kind).last();
+    let root_cause = causes(error).last().unwrap_or(error).to_string().to_ascii_lowercase();
     let misconfigured = matches!(invalid, Some(InvalidData | InvalidInput | Unsupported))
         || MISCONFIGURED.iter().any(|phrase| root_cause.contains(phrase));
     if misconfigured && !resolving { Fate::Permanent } else { Fate::NeverSent }

@@ -5,8 +5,9 @@ mod clients;
 
 use std::any::Any;
 use std::error::Error as StdError;
-use std::{fmt, io, iter};
+use std::{fmt, io};
 
+use tower_weir_core::internal::causes;
 use tower_weir_core::{BoxError, Error};
 
 type AnyError = dyn StdError + 'static;
@@ -29,7 +30,7 @@ impl Fate {
     /// for that one request. Any other may come from a second request, made after the first took
     /// effect: a redirect that reqwest followed, or a service's call to its own database.
     pub fn of(error: &AnyError) -> Self {
-        let mut links = chain(error).skip_while(|link| link.is::<Error>()).peekable();
+        let mut links = causes(error).skip_while(|link| link.is::<Error>()).peekable();
         let says_so_itself = links.peek().is_some_and(|link| {
             link.is::<Unsent>() || io_kind(*link) == Some(io::ErrorKind::ConnectionRefused)
         });
@@ -63,7 +64,7 @@ pub struct Unsent {
 impl Unsent {
     /// How many attempts `error` stands for.
     pub fn attempts_in(error: &AnyError) -> u32 {
-        chain(error).find_map(|link| link.downcast_ref::<Self>()).map_or(1, |unsent| unsent.tries)
+        causes(error).find_map(|link| link.downcast_ref::<Self>()).map_or(1, |unsent| unsent.tries)
     }
 }
 
@@ -102,14 +103,6 @@ pub fn as_error<E: 'static>(error: &E) -> Option<&(dyn StdError + Send + Sync + 
     ];
     let boxed = (error as &dyn Any).downcast_ref::<BoxError>().map(|boxed| &**boxed);
     boxed.or_else(|| views.iter().find_map(|view| view(error)))
-}
-
-/// `error` and its causes, including the one that `io::Error::source` skips.
-fn chain(error: &AnyError) -> impl Iterator<Item = &AnyError> {
-    iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as &AnyError),
-        None => error.source(),
-    })
 }
 
 fn io_kind(error: &AnyError) -> Option<io::ErrorKind> {

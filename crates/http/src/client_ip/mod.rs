@@ -11,13 +11,14 @@ use std::net::IpAddr;
 
 use http::HeaderName;
 use http::header::FORWARDED;
+use tower_weir_core::internal::ensure;
 use tower_weir_core::{ConfigError, KeyId};
 
 use self::address::Address;
 use self::chain::MAX_HOPS;
 use self::networks::Networks;
 use crate::RequestHead;
-use crate::key::header_name;
+use crate::fields::header_name;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -86,8 +87,8 @@ impl ClientIp {
     /// An unreadable entry, or a chain of over 32, gives the last trusted address before it.
     pub fn behind(cidrs: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ConfigError> {
         let list = &networks::merge("trusted_proxies", cidrs)?;
-        ConfigError::ensure(!list.is_empty(), "trusted_proxies", list, "at least one network")?;
-        ConfigError::ensure(
+        ensure(!list.is_empty(), "trusted_proxies", list, "at least one network")?;
+        ensure(
             list.iter().all(|network| network.prefix_len() > 0),
             "trusted_proxies",
             list,
@@ -101,7 +102,7 @@ impl ClientIp {
     /// This needs no peer address, so it works on a Unix socket. It believes any peer, so it is
     /// safe only if clients cannot reach the server except through all the proxies.
     pub fn hops(hops: usize) -> Result<Self, ConfigError> {
-        ConfigError::ensure((1..=MAX_HOPS).contains(&hops), "hops", hops, "from 1 to 32")?;
+        ensure((1..=MAX_HOPS).contains(&hops), "hops", hops, "from 1 to 32")?;
         Ok(Self { trust: Trust::Hops(hops), ..Self::peer() })
     }
 
@@ -115,13 +116,13 @@ impl ClientIp {
     pub fn header(self, name: impl AsRef<str>) -> Result<Self, ConfigError> {
         let header = header_name(name.as_ref())?;
         let allowed = "set together with the proxies that may send it (`behind`) or `hops`";
-        ConfigError::ensure(!matches!(self.trust, Trust::Nobody), "header", &header, allowed)?;
+        ensure(!matches!(self.trust, Trust::Nobody), "header", &header, allowed)?;
         Ok(Self { header, ..self })
     }
 
     /// How many leading bits of an IPv6 address make one client, from 1 to 128. The default is 56.
     pub fn ipv6_prefix(self, bits: u8) -> Result<Self, ConfigError> {
-        ConfigError::ensure((1..=128).contains(&bits), "ipv6_prefix", bits, "from 1 to 128")?;
+        ensure((1..=128).contains(&bits), "ipv6_prefix", bits, "from 1 to 128")?;
         Ok(Self { ipv6_prefix: bits, ..self })
     }
 

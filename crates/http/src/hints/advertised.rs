@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
+use tower_weir_core::internal::{Advertised, Quotas};
 
 use super::lines::Lines;
-use super::providers::{FAMILIES, Family, USED_OF_LIMIT, Unit, Window};
+use super::providers::{FAMILIES, Family, USED_OF_LIMIT, Window};
 use super::time;
 use crate::fields::{split, unquote, values};
 
@@ -14,38 +14,6 @@ const MAX_MEMBERS: usize = 16;
 
 const STATE: &str = "ratelimit";
 const POLICY: &str = "ratelimit-policy";
-
-/// The quotas of one response. No known provider sends more than fit without allocating.
-pub type Quotas = SmallVec<[Advertised; 4]>;
-
-/// The status of one quota, as the server states it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Advertised {
-    /// What `remaining` and `limit` count.
-    pub unit: Unit,
-    /// How much is left.
-    pub remaining: u64,
-    /// How long until there is more or, with `until_whole`, until all of it is back.
-    pub reset: Option<Duration>,
-    /// The quota refills all the while, so more is available long before `reset`.
-    pub until_whole: bool,
-    /// The whole quota.
-    pub limit: Option<u64>,
-    /// The period of `limit`.
-    pub window: Option<Duration>,
-}
-
-impl Advertised {
-    /// How long until a spent quota admits another call, if that can be told.
-    pub(super) fn wait(&self) -> Option<Duration> {
-        match (self.until_whole, self.unit) {
-            (false, _) => self.reset,
-            (true, Unit::Requests) => self.reset?.checked_div(self.limit?.try_into().ok()?),
-            // That depends on the call's size.
-            (true, _) => None,
-        }
-    }
-}
 
 /// Every quota, in an order that is the same for each response of one server.
 pub(super) fn all(lines: &Lines<'_>) -> Quotas {

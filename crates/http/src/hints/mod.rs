@@ -10,10 +10,9 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, StatusCode};
+pub use tower_weir_core::internal::{Advertised, Quotas, Unit};
 
-pub use self::advertised::{Advertised, Quotas};
 use self::lines::Lines;
-pub use self::providers::Unit;
 use crate::{ResponseHead, grpc};
 
 /// Everything that one response says about when to call again, in whichever dialect.
@@ -23,7 +22,7 @@ use crate::{ResponseHead, grpc};
 pub struct Hints {
     /// The server throttled the call: a 429, gRPC's `RESOURCE_EXHAUSTED`, or a 403 that states a
     /// wait or a spent quota, as GitHub's does. Not if the response gives a cause other than rate.
-    pub refused: bool,
+    pub throttled: bool,
     /// The wait that a failed call states, or else the time until its spent quota admits a call.
     /// `Retry-After` on a success or a redirect is about that one resource, and is left out.
     pub wait: Option<Duration>,
@@ -42,7 +41,7 @@ impl Hints {
     pub fn read(head: &ResponseHead<'_>) -> Self {
         let (status, headers) = (head.status, head.headers);
         if !headers.keys().any(|name| providers::is_hint(name.as_str())) {
-            return Self { refused: status == StatusCode::TOO_MANY_REQUESTS, ..Self::default() };
+            return Self { throttled: status == StatusCode::TOO_MANY_REQUESTS, ..Self::default() };
         }
         let lines = Lines::new(headers);
         let quotas = if lines.age().is_zero() { advertised::all(&lines) } else { Quotas::new() };
@@ -88,11 +87,11 @@ impl Hints {
         };
         let other_cause = lines.has_any(&providers::NOT_ABOUT_RATE)
             && lines.first(providers::THROTTLE_REASON).is_none();
-        self.refused = throttled && !other_cause;
+        self.throttled = throttled && !other_cause;
         self.wait = match stated {
             _ if other_cause && self.retry == Some(false) => None,
             Some(wait) => wait.checked_sub(lines.age()),
-            None if self.refused && lines.age().is_zero() => {
+            None if self.throttled && lines.age().is_zero() => {
                 reset.or_else(|| advertised::bare_reset(lines)).filter(|wait| !wait.is_zero())
             }
             None => None,

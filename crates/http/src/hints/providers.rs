@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tower_weir_core::internal::Unit;
+
 /// Every field that may hold a hint starts with one of these, so other lines are skipped unread.
 const PREFIXES: [&str; 13] = [
     "anthropic-ratelimit-",
@@ -55,20 +57,6 @@ pub(super) const OVERSIZED: [&str; 6] = [
     "exceeded while decompressing",                // tonic
     "more than 4GB",                               // tonic
 ];
-
-/// What a quota counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Unit {
-    /// Calls, whatever their size.
-    #[default]
-    Requests,
-    /// A language model's tokens, input and output together.
-    Tokens,
-    /// The tokens of prompts.
-    InputTokens,
-    /// The tokens of completions.
-    OutputTokens,
-}
 
 /// One quota that is advertised in separate fields.
 pub(super) struct Family {

@@ -1,168 +1,51 @@
-//! Keys as plain data.
+//! Keys from configuration files.
 
-use tower_weir_core::ConfigError;
+use tower_weir_core::{ClientIpConfig, ConfigError, KeyConfig};
 
 use crate::{ClientIp, Key};
 
-/// A [`Key`] as a configuration file states it.
-///
-/// ```toml
-/// key = "ip"
-/// key = { client_ip = { trusted_proxies = ["10.0.0.0/8"], ipv6_prefix = 64 } }
-/// key = { first = [{ header = "x-api-key" }, "ip"] }
-/// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(remote = "Self", rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum KeyConfig {
-    /// [`Key::global`]
-    #[default]
-    Global,
-    /// [`ClientIp::peer`]
-    Ip,
-    /// A [`ClientIp`] with settings.
-    ClientIp(ClientIpConfig),
-    /// [`Key::header`]
-    Header(String),
-    /// `Key::route`, which needs the `axum` feature.
-    Route,
-    /// [`Key::host`]
-    Host,
-    /// All of these together, as by [`Key::and`].
-    All(Vec<KeyConfig>),
-    /// The first of these that a request has, as by [`Key::or`].
-    First(Vec<KeyConfig>),
-}
+impl TryFrom<&KeyConfig> for Key {
+    type Error = ConfigError;
 
-/// A [`ClientIp`] as a configuration file states it. With nothing set it is the socket's peer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(default, deny_unknown_fields))]
-pub struct ClientIpConfig {
-    /// [`ClientIp::behind`]
-    pub trusted_proxies: Vec<String>,
-    /// [`ClientIp::hops`], in place of `trusted_proxies`.
-    pub hops: Option<usize>,
-    /// [`ClientIp::header`]
-    pub header: Option<String>,
-    /// [`ClientIp::ipv6_prefix`]
-    pub ipv6_prefix: Option<u8>,
-}
-
-impl KeyConfig {
-    /// The key that this describes.
-    pub fn key(&self) -> Result<Key, ConfigError> {
-        match self {
-            Self::Global => Ok(Key::global()),
-            Self::Ip => Ok(ClientIp::peer().into()),
-            Self::ClientIp(config) => config.client_ip().map(Key::from),
-            Self::Header(name) => Key::header(name),
+    fn try_from(config: &KeyConfig) -> Result<Self, ConfigError> {
+        let join = |keys: &[KeyConfig], join: fn(Self, Self) -> Self| {
+            let keys = keys.iter().map(Self::try_from).collect::<Result<Vec<_>, _>>()?;
+            let joined = keys.into_iter().reduce(join);
+            joined.ok_or_else(|| ConfigError::new("key", config, "a list of at least one key"))
+        };
+        match config {
+            KeyConfig::Global => Ok(Self::global()),
+            KeyConfig::Ip => Ok(ClientIp::peer().into()),
+            KeyConfig::ClientIp(config) => ClientIp::try_from(config).map(Self::from),
+            KeyConfig::Header(name) => Self::header(name),
             #[cfg(feature = "axum")]
-            Self::Route => Ok(Key::route()),
-            #[cfg(not(feature = "axum"))]
-            Self::Route => Err(ConfigError::new("key", self, "used with the `axum` feature")),
-            Self::Host => Ok(Key::host()),
-            Self::All(parts) => self.join(parts, Key::and),
-            Self::First(choices) => self.join(choices, Key::or),
-        }
-    }
-
-    fn join(&self, keys: &[Self], join: fn(Key, Key) -> Key) -> Result<Key, ConfigError> {
-        let keys = keys.iter().map(Self::key).collect::<Result<Vec<_>, _>>()?;
-        let joined = keys.into_iter().reduce(join);
-        joined.ok_or_else(|| ConfigError::new("key", self, "a list of at least one key"))
-    }
-}
-
-impl Key {
-    /// The key that a layer was given, if any. Given both ways, neither may silently lose.
-    #[doc(hidden)]
-    pub fn chosen(
-        in_code: Option<&Self>,
-        in_config: Option<&KeyConfig>,
-    ) -> Result<Option<Self>, ConfigError> {
-        match (in_code, in_config) {
-            (Some(_), Some(config)) => {
-                Err(ConfigError::new("key", config, "left out, as the code sets the key too"))
-            }
-            (Some(key), None) => Ok(Some(key.clone())),
-            (None, config) => config.map(KeyConfig::key).transpose(),
+            KeyConfig::Route => Ok(Self::route()),
+            KeyConfig::Host => Ok(Self::host()),
+            KeyConfig::All(parts) => join(parts, Self::and),
+            KeyConfig::First(choices) => join(choices, Self::or),
+            _ => Err(ConfigError::new("key", config, "used with the `axum` feature")),
         }
     }
 }
 
-impl ClientIpConfig {
-    /// The way of finding addresses that this describes.
-    pub fn client_ip(&self) -> Result<ClientIp, ConfigError> {
-        let mut client = match (self.trusted_proxies.as_slice(), self.hops) {
-            ([], None) => ClientIp::peer(),
-            ([], Some(hops)) => ClientIp::hops(hops)?,
-            (proxies, None) => ClientIp::behind(proxies)?,
+impl TryFrom<&ClientIpConfig> for ClientIp {
+    type Error = ConfigError;
+
+    fn try_from(config: &ClientIpConfig) -> Result<Self, ConfigError> {
+        let mut client = match (config.trusted_proxies.as_slice(), config.hops) {
+            ([], None) => Self::peer(),
+            ([], Some(hops)) => Self::hops(hops)?,
+            (proxies, None) => Self::behind(proxies)?,
             (_, Some(hops)) => {
                 return Err(ConfigError::new("hops", hops, "left out beside `trusted_proxies`"));
             }
         };
-        if let Some(name) = &self.header {
+        if let Some(name) = &config.header {
             client = client.header(name)?;
         }
-        match self.ipv6_prefix {
+        match config.ipv6_prefix {
             Some(bits) => client.ipv6_prefix(bits),
             None => Ok(client),
-        }
-    }
-}
-
-/// YAML libraries want a `!tag` for a derived enum. This takes a one-entry map in every format.
-#[cfg(feature = "serde")]
-mod any_format {
-    use std::fmt;
-
-    use serde::de::value::MapAccessDeserializer;
-    use serde::de::{self, MapAccess};
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    use super::KeyConfig;
-
-    impl Serialize for KeyConfig {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            match self {
-                Self::ClientIp(config) => serializer.collect_map([("client_ip", config)]),
-                Self::Header(name) => serializer.collect_map([("header", name)]),
-                Self::All(parts) => serializer.collect_map([("all", parts)]),
-                Self::First(choices) => serializer.collect_map([("first", choices)]),
-                _ => Self::serialize(self, serializer),
-            }
-        }
-    }
-
-    impl<'de> Deserialize<'de> for KeyConfig {
-        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-            deserializer.deserialize_any(Visitor)
-        }
-    }
-
-    struct Visitor;
-
-    impl<'de> de::Visitor<'de> for Visitor {
-        type Value = KeyConfig;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a key, such as \"ip\" or { header = \"x-api-key\" }")
-        }
-
-        fn visit_str<E: de::Error>(self, name: &str) -> Result<KeyConfig, E> {
-            KeyConfig::deserialize(tower_weir_core::any_case::word(name))
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<KeyConfig, A::Error> {
-            let key = KeyConfig::deserialize(MapAccessDeserializer::new(&mut map))?;
-            match map.next_key::<String>()? {
-                None => Ok(key),
-                Some(extra) => Err(de::Error::custom(format_args!(
-                    "unexpected {extra:?}: a key is of one kind; combine several with `all` or `first`"
-                ))),
-            }
         }
     }
 }

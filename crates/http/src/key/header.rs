@@ -2,13 +2,9 @@
 
 use http::header::{AUTHORIZATION, HOST, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderName};
-use tower_weir_core::{ConfigError, KeyId};
+use tower_weir_core::KeyId;
 
-use super::{Text, id_of_bytes};
-
-pub(crate) fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
-    name.parse().map_err(|_| ConfigError::new("header", name, "a header name, such as `x-api-key`"))
-}
+use super::text::{Text, id_of_bytes};
 
 #[inline]
 pub(super) fn id(name: &HeaderName, headers: &HeaderMap) -> Option<KeyId> {

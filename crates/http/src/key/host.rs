@@ -6,8 +6,9 @@ use http::Uri;
 use http::uri::Scheme;
 use tower_weir_core::KeyId;
 
+use super::text::{Text, id_of_bytes};
+
 /// The host and port that a request names, for events. It never includes a user or password.
-#[doc(hidden)]
 #[inline]
 pub fn host_label(uri: &Uri) -> Option<&str> {
     let authority = uri.authority()?.as_str();
@@ -48,7 +49,7 @@ impl Hosts {
 /// The digest of `scheme://name:port`, in lower case and without a default port.
 pub(super) fn id(uri: &Uri) -> Option<KeyId> {
     let name = uri.host()?;
-    let mut text = super::Text::new();
+    let mut text = Text::new();
     if let Some(scheme) = uri.scheme_str() {
         text.extend_from_slice(scheme.as_bytes());
         text.extend_from_slice(b"://");
@@ -62,5 +63,5 @@ pub(super) fn id(uri: &Uri) -> Option<KeyId> {
             text.extend_from_slice(itoa::Buffer::new().format(port).as_bytes());
         }
     }
-    Some(super::id_of_bytes(&text))
+    Some(id_of_bytes(&text))
 }

@@ -3,18 +3,18 @@
 mod config;
 mod header;
 mod host;
-mod naming;
+pub(crate) mod naming;
+mod text;
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::Hash;
 use std::sync::Arc;
 
 use http::HeaderName;
-use tower_weir_core::{ConfigError, KeyHasher, KeyId, Reason};
+use tower_weir_core::{ConfigError, KeyHasher, KeyId};
 
-pub use self::config::{ClientIpConfig, KeyConfig};
-pub(crate) use self::header::header_name;
 pub use self::host::host_label;
+use crate::fields::header_name;
 use crate::{ClientIp, RequestHead};
 
 /// Finds a request's key. Implement it for a struct of yours, and pass that to [`Key::custom`].
@@ -131,36 +131,6 @@ impl Key {
         Self(Kind::First([choices(self), choices(fallback.into())].concat()))
     }
 
-    /// Whether this is [`Key::global`].
-    #[doc(hidden)]
-    #[inline]
-    pub fn is_global(&self) -> bool {
-        matches!(self.0, Kind::Global)
-    }
-
-    /// Whether this is [`Key::host`], the only key that events may show.
-    #[doc(hidden)]
-    pub fn is_host(&self) -> bool {
-        matches!(self.0, Kind::Host(_))
-    }
-
-    /// The request's id, which is [`KeyId::GLOBAL`] if it lacks its key.
-    ///
-    /// A missing peer address is a fault of the server, not of the request. It gives
-    /// [`Reason::NoPeerAddress`], and the first time an error in the log that says what to add.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn id(&self, head: &RequestHead<'_>) -> Result<KeyId, Reason> {
-        match self.find(head) {
-            Ok(id) => Ok(id),
-            Err(Missing::Value) => Ok(KeyId::GLOBAL),
-            Err(Missing::Peer(client)) => {
-                client.report_no_peer();
-                Err(Reason::NoPeerAddress)
-            }
-        }
-    }
-
     #[inline(always)]
     fn find(&self, head: &RequestHead<'_>) -> Result<KeyId, Missing<'_>> {
         match &self.0 {
@@ -193,8 +163,7 @@ impl Key {
     }
 
     /// How this key, or any part of it, finds the client's address.
-    #[doc(hidden)]
-    pub fn client_ip(&self) -> Option<&ClientIp> {
+    pub(crate) fn client_ip(&self) -> Option<&ClientIp> {
         match &self.0 {
             Kind::All(keys) | Kind::First(keys) => keys.iter().find_map(Self::client_ip),
             _ => self.as_address(),
@@ -239,16 +208,4 @@ fn combine<'a>(
         id?.hash(&mut hasher);
     }
     Ok(hasher.id())
-}
-
-/// A key being put into its one spelling.
-type Text = smallvec::SmallVec<[u8; 256]>;
-
-/// What [`KeyId::of`] gives for the same bytes as a `str`, without needing them to be UTF-8.
-#[inline]
-fn id_of_bytes(bytes: &[u8]) -> KeyId {
-    let mut hasher = KeyHasher::default();
-    hasher.write(bytes);
-    hasher.write_u8(0xff);
-    hasher.id()
 }

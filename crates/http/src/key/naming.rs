@@ -1,25 +1,54 @@
-//! The ids of keys that an operator names, to match those that requests give.
+//! The ids of keys, as requests give them and as an operator names them.
 
 use std::net::IpAddr;
 
-use tower_weir_core::KeyId;
+use tower_weir_core::internal::KeySource;
+use tower_weir_core::{KeyId, KeyName, Reason};
 
-use super::{Key, Kind, combine, header, host};
+use super::{Key, Kind, Missing, combine, header, host};
+use crate::RequestHead;
 
-impl Key {
+/// How a [`Key`] turns requests and names into ids.
+pub trait KeyIds {
+    /// The request's id, which is [`KeyId::GLOBAL`] if it lacks its key.
+    ///
+    /// A missing peer address is a fault of the server, not of the request. It gives
+    /// [`Reason::NoPeerAddress`], and the first time an error in the log that says what to add.
+    fn id(&self, head: &RequestHead<'_>) -> Result<KeyId, Reason>;
+
     /// The id of the client at `ip`.
-    #[doc(hidden)]
-    pub fn id_of_ip(&self, ip: IpAddr) -> KeyId {
+    fn id_of_ip(&self, ip: IpAddr) -> KeyId;
+
+    /// The id of requests whose key is `text`: a header's value, a route, an address, a host such
+    /// as `https://api.example`, or an extension or closure's result that hashes as a string does.
+    fn id_of_text(&self, text: &str) -> KeyId;
+
+    /// The id of a combination made with [`Key::and`], from the text of each part in order. It is
+    /// `None` if this key has no combination of that many parts.
+    fn id_of_parts(&self, texts: &[&str]) -> Option<KeyId>;
+}
+
+impl KeyIds for Key {
+    #[inline(always)]
+    fn id(&self, head: &RequestHead<'_>) -> Result<KeyId, Reason> {
+        match self.find(head) {
+            Ok(id) => Ok(id),
+            Err(Missing::Value) => Ok(KeyId::GLOBAL),
+            Err(Missing::Peer(client)) => {
+                client.report_no_peer();
+                Err(Reason::NoPeerAddress)
+            }
+        }
+    }
+
+    fn id_of_ip(&self, ip: IpAddr) -> KeyId {
         match self.as_address() {
             Some(client) => client.id_of(ip),
             None => self.id_of_text(&ip.to_string()),
         }
     }
 
-    /// The id of requests whose key is `text`: a header's value, a route, an address, a host such
-    /// as `https://api.example`, or an extension or closure's result that hashes as a string does.
-    #[doc(hidden)]
-    pub fn id_of_text(&self, text: &str) -> KeyId {
+    fn id_of_text(&self, text: &str) -> KeyId {
         if let (Some(client), Ok(ip)) = (self.as_address(), text.parse()) {
             return client.id_of(ip);
         }
@@ -36,10 +65,7 @@ impl Key {
         id.unwrap_or_else(|| KeyId::of(text))
     }
 
-    /// The id of a combination made with [`Key::and`], from the text of each part in order. It is
-    /// `None` if this key has no combination of that many parts.
-    #[doc(hidden)]
-    pub fn id_of_parts(&self, texts: &[&str]) -> Option<KeyId> {
+    fn id_of_parts(&self, texts: &[&str]) -> Option<KeyId> {
         match (&self.0, texts) {
             (Kind::All(parts), _) if parts.len() == texts.len() => {
                 combine(parts.iter().zip(texts).map(|(part, text)| Ok(part.id_of_text(text)))).ok()
@@ -49,5 +75,28 @@ impl Key {
             (Kind::First(keys), _) => keys.iter().find_map(|key| key.id_of_parts(texts)),
             _ => None,
         }
+    }
+}
+
+impl KeySource for Key {
+    fn resolve(&self, name: KeyName<'_>) -> KeyId {
+        match name {
+            KeyName::Text(text) => self.id_of_text(text),
+            KeyName::Parts(parts) => self.id_of_parts(parts).unwrap_or(KeyId::of(parts)),
+            KeyName::Ip(ip) => self.id_of_ip(ip),
+            KeyName::Id(id) => id,
+        }
+    }
+
+    fn is_global(&self) -> bool {
+        matches!(self.0, Kind::Global)
+    }
+
+    fn is_host(&self) -> bool {
+        matches!(self.0, Kind::Host(_))
+    }
+
+    fn host(&self, text: &str) -> Option<Box<str>> {
+        host::host_label(&text.parse().ok().filter(|_| self.is_host())?).map(Box::from)
     }
 }

@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tower_weir_core::BoxError;
-use tower_weir_core::sync::Mutex;
+use tower_weir_core::internal::Mutex;
 
 use self::recording::{Cursor, Recording};
 
@@ -37,11 +37,21 @@ impl<B: Body> ReplayBody<B> {
     }
 }
 
-// For the retry layer, which keeps one of these unread and gives each attempt a fork of it.
-#[doc(hidden)]
-impl<B> ReplayBody<B> {
+/// For the retry layer, which keeps one body unread and gives each attempt a fork of it.
+pub trait Rewind {
     /// A reader from the first byte, valid until the next [`reclaim`](Self::reclaim).
-    pub fn fork(&self) -> Self {
+    fn fork(&self) -> Self;
+
+    /// Whether everything read so far has been kept.
+    fn is_replayable(&self) -> bool;
+
+    /// Takes the body away from earlier forks, which fail from now on. If it cannot be replayed,
+    /// leaves them be and returns `false`.
+    fn reclaim(&mut self) -> bool;
+}
+
+impl<B> Rewind for ReplayBody<B> {
+    fn fork(&self) -> Self {
         Self {
             recording: self.recording.clone(),
             cursor: Cursor::start_of(self.cursor.turn),
@@ -49,14 +59,11 @@ impl<B> ReplayBody<B> {
         }
     }
 
-    /// Whether everything read so far has been kept.
-    pub fn is_replayable(&self) -> bool {
+    fn is_replayable(&self) -> bool {
         self.recording.as_ref().is_none_or(|recording| recording.lock().is_whole())
     }
 
-    /// Takes the body away from earlier forks, which fail from now on. If it cannot be replayed,
-    /// leaves them be and returns `false`.
-    pub fn reclaim(&mut self) -> bool {
+    fn reclaim(&mut self) -> bool {
         let Some(recording) = &self.recording else { return true };
         let Some((turn, parked)) = recording.lock().next_turn() else { return false };
         self.cursor = Cursor::start_of(turn);

@@ -1,6 +1,7 @@
 use std::cell::RefCell;
 use std::io;
 
+use tower_weir_http::internal::KeyIds;
 use tower_weir_http::{ClientIp, Key};
 
 use crate::support::{request, request_from};

@@ -3,6 +3,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use http::{HeaderValue, Request};
 use proptest::prelude::*;
 use tower_weir_core::KeyId;
+use tower_weir_http::internal::KeyIds;
 use tower_weir_http::{ClientIp, Key};
 
 use crate::support::{ip, request, request_from, seeded};

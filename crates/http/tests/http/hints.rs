@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use http::Response;
-use tower_weir_http::hints::{Advertised, Hints, Unit};
+use tower_weir_http::internal::hints::{Advertised, Hints, Unit};
 
 use crate::support::{headers, ms, secs};
 
@@ -37,7 +37,7 @@ fn an_ordinary_response_says_nothing() {
     for status in [200, 403, 500, 503] {
         assert_eq!(read(status, &[DATE, "content-type: text/plain"]), Hints::default());
     }
-    assert_eq!(read(429, &[]), Hints { refused: true, ..Hints::default() });
+    assert_eq!(read(429, &[]), Hints { throttled: true, ..Hints::default() });
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_403_is_a_refusal_when_it_states_a_wait_or_a_spent_quota() {
     let github = |status, remaining| {
         let remaining = format!("x-ratelimit-remaining: {remaining}");
         let hints = read(status, &[DATE, &remaining, "x-ratelimit-reset: 1772528760"]);
-        (hints.refused, hints.wait)
+        (hints.throttled, hints.wait)
     };
     assert_eq!(github(403, 0), (true, Some(secs(60))));
     assert_eq!(github(429, 0), (true, Some(secs(60))));
@@ -112,7 +112,7 @@ fn a_403_is_a_refusal_when_it_states_a_wait_or_a_spent_quota() {
     assert_eq!(github(403, 5), (false, None));
     assert_eq!(github(404, 0), (false, None));
     assert_eq!(github(200, 0), (false, None));
-    assert!(read(403, &["retry-after: 60"]).refused);
+    assert!(read(403, &["retry-after: 60"]).throttled);
     assert_eq!(read(429, &["x-ratelimit-remaining: 0", "x-ratelimit-reset: 0"]).wait, None);
 }
 
@@ -221,7 +221,7 @@ fn what_a_cache_held_is_stale() {
 
 #[test]
 fn grpc_pushback_is_a_wait_or_forbids_a_retry() {
-    for (code, pushback, refused, wait, retry) in [
+    for (code, pushback, throttled, wait, retry) in [
         (8, "250", true, Some(ms(250)), None),
         (14, "0", false, Some(ms(0)), None),
         (8, "-1", true, None, Some(false)),
@@ -232,7 +232,7 @@ fn grpc_pushback_is_a_wait_or_forbids_a_retry() {
     ] {
         let code = format!("grpc-status: {code}");
         let lines = [code.as_str(), &format!("grpc-retry-pushback-ms: {pushback}")];
-        let expected = Hints { refused, wait, retry, ..Hints::default() };
+        let expected = Hints { throttled, wait, retry, ..Hints::default() };
         assert_eq!(read(200, &lines), expected, "{lines:?}");
     }
 }
@@ -389,21 +389,21 @@ fn an_answer_that_is_not_about_rate_is_not_throttling() {
         let message = format!("grpc-message: {message}");
         assert_eq!(read(200, &["grpc-status: 8", &message]), permanent, "{message}");
     }
-    assert!(read(200, &["grpc-status: 8", "grpc-message: quota exceeded"]).refused);
+    assert!(read(200, &["grpc-status: 8", "grpc-message: quota exceeded"]).throttled);
 
     assert_eq!(read(429, &["x-should-retry: false", "retry-after: 20"]), permanent);
-    assert!(read(429, &["x-should-retry: true"]).refused);
+    assert!(read(429, &["x-should-retry: true"]).throttled);
 
     let lock_timeout = read(429, &["stripe-should-retry: true"]);
     assert_eq!(lock_timeout, Hints { retry: Some(true), ..Hints::default() });
     let reason = "stripe-rate-limited-reason: global-rate";
-    assert!(read(429, &["stripe-should-retry: true", reason]).refused);
+    assert!(read(429, &["stripe-should-retry: true", reason]).throttled);
 
     for status in [403, 500] {
         let atlassian = read(status, &["retry-after: 0", "x-ratelimit-remaining: 4"]);
-        assert_eq!((atlassian.refused, atlassian.wait), (false, None));
+        assert_eq!((atlassian.throttled, atlassian.wait), (false, None));
     }
-    assert!(!read(403, &["retry-after: 0"]).refused);
+    assert!(!read(403, &["retry-after: 0"]).throttled);
 }
 
 #[test]

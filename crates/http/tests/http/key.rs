@@ -1,6 +1,8 @@
 use http::{Request, Uri};
+use tower_weir_core::internal::KeySource;
 use tower_weir_core::{KeyId, Reason};
-use tower_weir_http::{ClientIp, ExtractKey, Key, RequestHead, host_label};
+use tower_weir_http::internal::{KeyIds, host_label};
+use tower_weir_http::{ClientIp, ExtractKey, Key, RequestHead};
 
 use crate::support::{ip, request, request_from};
 

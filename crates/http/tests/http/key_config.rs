@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
-use tower_weir_core::KeyId;
-use tower_weir_http::{ClientIp, ClientIpConfig, Key, KeyConfig, QuotaHeaders};
+use tower_weir_core::{ClientIpConfig, KeyConfig, KeyId, QuotaHeaders};
+use tower_weir_http::internal::KeyIds;
+use tower_weir_http::{ClientIp, Key};
 
 use crate::support::request_from;
 
@@ -39,12 +40,16 @@ fn each_form_loads_round_trips_and_gives_its_key() {
         ),
     ] {
         let file = load(text).unwrap();
-        assert_eq!(file.key.key().unwrap().id(&(&request).into()), Ok(expected), "{text}");
+        assert_eq!(
+            Key::try_from(&file.key).unwrap().id(&(&request).into()),
+            Ok(expected),
+            "{text}"
+        );
         assert_eq!(toml::from_str::<File>(&toml::to_string(&file).unwrap()).unwrap(), file);
         let json = serde_json::to_string(&file).unwrap();
         assert_eq!(serde_json::from_str::<File>(&json).unwrap(), file);
     }
-    assert_eq!(load(r#""route""#).unwrap().key.key().is_ok(), cfg!(feature = "axum"));
+    assert_eq!(Key::try_from(&load(r#""route""#).unwrap().key).is_ok(), cfg!(feature = "axum"));
 }
 
 #[test]
@@ -71,7 +76,7 @@ fn settings_are_checked_as_the_builders_check_them() {
         (KeyConfig::All(vec![]), "key"),
         (KeyConfig::First(vec![KeyConfig::Ip, KeyConfig::Header(String::new())]), "header"),
     ] {
-        assert_eq!(config.key().unwrap_err().setting(), setting);
+        assert_eq!(Key::try_from(&config).unwrap_err().setting(), setting);
     }
 }
 

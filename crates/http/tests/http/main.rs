@@ -5,8 +5,7 @@ mod advice;
 mod client_ip;
 mod hints;
 mod key;
-#[cfg(feature = "serde")]
 mod key_config;
 mod quota_headers;
-mod refusal;
+mod rejection;
 mod support;

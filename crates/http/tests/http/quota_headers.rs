@@ -1,7 +1,8 @@
 use http::{HeaderMap, Response};
 use tower_weir_core::Quota;
-use tower_weir_http::QuotaHeaders::{self, *};
-use tower_weir_http::hints::{Advertised, Hints};
+use tower_weir_core::QuotaHeaders::{self, *};
+use tower_weir_http::internal::hints::{Advertised, Hints};
+use tower_weir_http::internal::write_quota;
 
 use crate::support::{headers, ms, secs};
 
@@ -15,7 +16,7 @@ fn quota(limit: u32, remaining: u32, reset: u64) -> Quota {
 fn written(style: QuotaHeaders, lines: &[&str], quotas: &[Quota]) -> HeaderMap {
     let mut headers = headers(lines);
     for quota in quotas {
-        style.write(&mut headers, &format!("p{}", quota.limit), quota);
+        write_quota(style, &mut headers, &format!("p{}", quota.limit), quota);
     }
     headers
 }
@@ -57,7 +58,7 @@ fn a_client_reads_back_what_a_server_wrote_whatever_the_name() {
     for style in STYLES {
         for name in ["api", "", "a\";r=0, \"b\\", "line\r\nbreak é", "x, remaining=0, y"] {
             let mut response = Response::new(());
-            style.write(response.headers_mut(), name, &quota(20, 7, 9));
+            write_quota(style, response.headers_mut(), name, &quota(20, 7, 9));
             let window = (style != XRateLimit).then_some(secs(60));
             let expected = Advertised {
                 remaining: 7,
@@ -74,7 +75,7 @@ fn a_client_reads_back_what_a_server_wrote_whatever_the_name() {
 #[test]
 fn a_name_stays_one_string() {
     let mut headers = HeaderMap::new();
-    Ietf.write(&mut headers, "a\"b\\ ~\né", &quota(20, 7, 9));
+    write_quota(Ietf, &mut headers, "a\"b\\ ~\né", &quota(20, 7, 9));
     assert_eq!(headers["ratelimit"], r#""a\"b\\ ~%0a%c3%a9";r=7;t=9"#);
 }
 

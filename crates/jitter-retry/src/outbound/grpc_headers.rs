@@ -44,7 +44,7 @@ pub(super) fn stamp<B>(request: &mut Request<B>, earlier: u32, deadline: Option<
     }
 }
 
-/// Brings `grpc-timeout` up to date, for a request that may have stood in line since retry sent it.
+/// Brings `grpc-timeout` up to date, for a request that may have been queued since retry sent it.
 #[inline]
 pub fn refresh_grpc_timeout<B>(request: &mut Request<B>) {
     if let Some(Deadline(deadline)) = request.extensions().get() {

@@ -2,12 +2,13 @@ use std::sync::Arc;
 
 use http::Request;
 use http_body::Body;
-use tower_weir_core::Standard;
+use tower_weir_core::DefaultReject;
+use tower_weir_core::internal::Parts;
+use tower_weir_http::internal::{HttpMode, Rewind};
 use tower_weir_http::{Outbound, ReplayBody};
 
 use crate::JitterRetryLayer;
-use crate::policy::Resend;
-use crate::state::TypedHooks;
+use crate::protocol::Resend;
 
 /// The policy of a layer after [`replay`](crate::RetryBuilder::replay).
 #[derive(Clone, Copy, Debug)]
@@ -15,15 +16,11 @@ pub struct Replay {
     pub(super) cap: usize,
 }
 
-impl<P> JitterRetryLayer<Outbound, P> {
-    /// The same state under `.replay`, with the cap that was set or else 1 MiB.
-    #[doc(hidden)]
-    pub fn replaying(&self) -> JitterRetryLayer<Outbound, Replay> {
-        let state = self.state.clone();
-        let policy = Replay { cap: state.hooks.replay_cap };
-        let hooks = Arc::new(TypedHooks { policy, answer: Standard });
-        JitterRetryLayer { state, hooks, mode: self.mode }
-    }
+/// `layer`'s own state under `.replay`, with the cap that was set or else 1 MiB.
+pub fn replaying<P>(layer: &JitterRetryLayer<Outbound, P>) -> JitterRetryLayer<Outbound, Replay> {
+    let (policy, mode) = (layer.0.policy.clone(), layer.0.mode.clone());
+    let hook = Replay { cap: mode.hooks().replay_cap.unwrap_or(1 << 20) };
+    JitterRetryLayer(Arc::new(Parts { policy, mode, hook, on_reject: DefaultReject }))
 }
 
 impl<B: Body> Resend<Request<B>> for Replay {

@@ -68,7 +68,7 @@ async fn only_statuses_that_may_pass_are_retried() {
             retried.push(status);
         }
     }
-    assert_eq!(retried, [408, 425, 429, 500, 502, 503, 504]);
+    assert_eq!(retried, [408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529]);
 }
 
 #[tokio::test(start_paused = true)]

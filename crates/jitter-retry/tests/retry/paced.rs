@@ -3,7 +3,7 @@
 use http::Request;
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
-use tower_weir_http::Paced;
+use tower_weir_http::internal::Paced;
 use tower_weir_jitter_retry::Rate;
 
 use crate::support::{ms, secs};

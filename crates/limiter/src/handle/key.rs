@@ -1,135 +1,61 @@
 //! One key, from outside the request path.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use tower_weir_core::{KeyId, Quota, Rejection};
+use tower_weir_core::internal::CallContext;
+use tower_weir_core::{KeyId, KeyName, Quota, Rejection};
 
-use super::acquire::{self, Acquire};
-use crate::claim::{Caller, Claim};
-use crate::limiter::{Limiter, Scope};
+use super::acquire::{Acquire, try_acquire};
+use crate::limiter::Limiter;
+use crate::limits::{ActiveLimit, Scope};
+use crate::meter::Amendment;
+use crate::permit::Permit;
 use crate::store::StoreError;
-
-/// How [`LimiterHandle::key`](super::LimiterHandle::key) is told which key is meant.
-#[derive(Clone, Copy)]
-pub struct KeyName<'a>(Name<'a>);
-
-#[derive(Clone, Copy)]
-enum Name<'a> {
-    Text(&'a str),
-    Parts(&'a [&'a str]),
-    Ip(IpAddr),
-    Id(KeyId),
-}
-
-impl<'a> From<&'a str> for KeyName<'a> {
-    fn from(text: &'a str) -> Self {
-        Self(Name::Text(text))
-    }
-}
-
-impl<'a> From<&'a String> for KeyName<'a> {
-    fn from(text: &'a String) -> Self {
-        Self(Name::Text(text))
-    }
-}
-
-impl<'a, const N: usize> From<&'a [&'a str; N]> for KeyName<'a> {
-    fn from(parts: &'a [&'a str; N]) -> Self {
-        Self(Name::Parts(parts))
-    }
-}
-
-impl From<IpAddr> for KeyName<'_> {
-    fn from(ip: IpAddr) -> Self {
-        Self(Name::Ip(ip))
-    }
-}
-
-impl From<KeyId> for KeyName<'_> {
-    fn from(id: KeyId) -> Self {
-        Self(Name::Id(id))
-    }
-}
-
-impl std::fmt::Debug for KeyName<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("KeyName(..)")
-    }
-}
-
-impl KeyName<'_> {
-    fn id(&self, limiter: &Limiter, limit: usize) -> KeyId {
-        if matches!(limiter.limits[limit].scope, Scope::Global) {
-            return KeyId::GLOBAL;
-        }
-        #[cfg(feature = "http")]
-        if let Some(key) = limiter.key_of(limit) {
-            return match self.0 {
-                Name::Text(text) => key.id_of_text(text),
-                Name::Parts(parts) => key.id_of_parts(parts).unwrap_or(KeyId::of(parts)),
-                Name::Ip(ip) => key.id_of_ip(ip),
-                Name::Id(id) => id,
-            };
-        }
-        match self.0 {
-            Name::Text(text) => KeyId::of(text),
-            Name::Ip(ip) => KeyId::of(&ip),
-            Name::Id(id) => id,
-            // As a tuple of them hashes.
-            Name::Parts(parts) => {
-                let mut hasher = tower_weir_core::KeyHasher::default();
-                std::hash::Hash::hash_slice(parts, &mut hasher);
-                hasher.id()
-            }
-        }
-    }
-}
 
 /// One key of a running limiter.
 ///
 /// Inspecting and resetting are `async` because a `shared` limiter asks its store. In-process they
 /// finish at once and never fail.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct KeyHandle {
     limiter: Arc<Limiter>,
-    claim: Claim,
+    /// Holds the keys and the tier, and is never charged.
+    permit: Permit,
 }
 
 impl KeyHandle {
-    pub(super) fn new(limiter: Arc<Limiter>, name: &KeyName<'_>) -> Self {
-        let mut claim = Claim::new(Caller { key: name.id(&limiter, 0), tier: 0 }, 0);
-        (1..limiter.limits.len()).for_each(|limit| claim.add_key(name.id(&limiter, limit)));
-        Self { limiter, claim }
+    pub(super) fn new(limiter: Arc<Limiter>, name: KeyName<'_>) -> Self {
+        let (limits, mut permit) = (&limiter.limits, limiter.permit(0));
+        permit.key = limits.key.as_ref().map_or(KeyId::GLOBAL, |key| key.resolve(name));
+        permit.own_keys = limits.own_keys().map(|key| key.resolve(name)).collect();
+        Self { limiter, permit }
     }
 
     /// The same key in a tier. An unknown name means the default tier, as it does for requests.
     #[must_use]
     pub fn tier(mut self, name: &str) -> Self {
-        self.claim.tier = self.limiter.tier_index(name);
+        self.permit.tier = self.limiter.limits.tier_index(name);
         self
     }
 
     /// [`LimiterHandle::try_acquire`](super::LimiterHandle::try_acquire), for this key.
     pub fn try_acquire(&self, permits: u32) -> Result<(), Rejection> {
-        acquire::at_once(&self.limiter, self.claim.caller(), permits, || {
-            self.claim.costing(permits)
-        })
+        try_acquire(&self.limiter, &mut self.permit.again(permits))
     }
 
     /// [`LimiterHandle::acquire`](super::LimiterHandle::acquire), for this key.
     pub fn acquire(&self, permits: u32) -> Acquire {
-        Acquire::new(self.limiter.clone(), self.claim.costing(permits))
+        Acquire::new(self.limiter.clone(), self.permit.again(permits), CallContext::default())
     }
 
-    /// Where the key stands against the layer's own limit.
+    /// The key's quota under the layer's own limit.
     pub async fn quota(&self) -> Result<Quota, StoreError> {
         Ok(self.quotas().await?[0])
     }
 
-    /// Where the key stands against the further limit of this name, if there is one.
+    /// The key's quota under the further limit of this name, if there is one.
     pub async fn quota_of(&self, limit: &str) -> Result<Option<Quota>, StoreError> {
-        let index = self.limiter.limits.iter().position(|account| account.name == limit);
+        let index = self.limiter.limits.all.iter().position(|it| it.name == limit);
         Ok(self.quotas().await?.into_iter().nth(index.unwrap_or(usize::MAX)))
     }
 
@@ -137,24 +63,43 @@ impl KeyHandle {
     ///
     /// A global limit beside keyed ones is everyone's, and is left as it is.
     pub async fn reset(&self) -> Result<(), StoreError> {
-        let Self { limiter, claim } = self;
-        let is_global = |limit: usize| matches!(limiter.limits[limit].scope, Scope::Global);
-        let all_global = (0..limiter.limits.len()).all(is_global);
-        let key = |limit| (all_global || !is_global(limit)).then(|| claim.key(limit));
-        if let Some(reset) = limiter.remote.as_ref().and_then(|remote| remote.reset(limiter, key)) {
-            reset.await?;
+        let Limiter { limits, remote, clock, queue, .. } = &*self.limiter;
+        let is_global = |limit: &ActiveLimit| matches!(limit.scope, Scope::Global);
+        let is_ours = |limit: &&ActiveLimit| !is_global(limit) || limits.all.iter().all(is_global);
+        let keys =
+            Vec::from_iter(limits.all.iter().filter(is_ours).map(|it| (it, it.key(&self.permit))));
+        let pacer = limits.pacer.as_ref().filter(|_| is_ours(&&limits.all[0]));
+        if let Some(remote) = remote {
+            remote.reset(limits, &keys, pacer.map(|_| self.permit.key)).await?;
         }
-        limiter.reset(key);
+        let now = clock.now();
+        for (limit, key) in keys {
+            limit.meters().for_each(|(meter, _)| _ = meter.amend(Amendment::Reset, key, now, 0, 0));
+        }
+        pacer.into_iter().for_each(|pacer| pacer.forget(self.permit.key, now));
+        queue.wake_all();
         Ok(())
     }
 
     async fn quotas(&self) -> Result<Vec<Quota>, StoreError> {
-        let Self { limiter, claim } = self;
-        if let Some(remote) = &limiter.remote {
-            let reply = remote.peek(limiter, claim).await?;
-            return Ok(reply.readings.iter().map(|reading| reading.quota).collect());
+        let (Limiter { limits, remote, clock, .. }, permit) = (&*self.limiter, &self.permit);
+        if let Some(remote) = remote {
+            return Ok(remote
+                .peek(limits, permit)
+                .await?
+                .readings
+                .iter()
+                .map(|it| it.quota)
+                .collect());
         }
-        let (now, limits) = (limiter.clock.now(), limiter.limits.iter().enumerate());
-        Ok(limits.map(|(i, limit)| limit.meter(claim.tier).0.quota(claim.key(i), now)).collect())
+        let quota =
+            |limit: &ActiveLimit| limit.meter(permit.tier).0.quota(limit.key(permit), clock.now());
+        Ok(limits.all.iter().map(quota).collect())
+    }
+}
+
+impl Clone for KeyHandle {
+    fn clone(&self) -> Self {
+        Self { limiter: self.limiter.clone(), permit: self.permit.again(0) }
     }
 }

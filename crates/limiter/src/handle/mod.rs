@@ -6,14 +6,15 @@ mod snapshot;
 
 use std::sync::Arc;
 
-use tower_weir_core::{ConfigError, Rate, Rejection};
+use tower_weir_core::internal::{Attempted, CallContext};
+use tower_weir_core::{ConfigError, KeyId, KeyName, Outcome, Rate, Rejection, RunError};
 
 pub use self::acquire::Acquire;
-pub use self::key::{KeyHandle, KeyName};
+pub use self::key::KeyHandle;
 pub use self::snapshot::{HostSnapshot, LimitSnapshot, LimiterSnapshot};
 use crate::LimiterConfig;
-use crate::claim::Caller;
 use crate::limiter::Limiter;
+use crate::reconfigure::{reconfigure, rules_under};
 
 /// Inspects and changes a running limiter, and takes permits from it without a service.
 #[derive(Clone, Debug)]
@@ -22,17 +23,17 @@ pub struct LimiterHandle(pub(crate) Arc<Limiter>);
 impl LimiterHandle {
     /// Takes `permits` if they are there now and nobody is waiting for them.
     ///
-    /// A `shared` limiter cannot know that without asking its store, so it refuses with
+    /// A `shared` limiter cannot know that without asking its store, so it rejects with
     /// [`StoreUnavailable`](tower_weir_core::Reason::StoreUnavailable). Use
     /// [`acquire`](Self::acquire) with a `max_wait` of zero there.
     #[inline]
     pub fn try_acquire(&self, permits: u32) -> Result<(), Rejection> {
-        acquire::at_once(&self.0, Caller::ANYONE, permits, || self.0.claim(permits))
+        acquire::try_acquire(&self.0, &mut self.0.permit(permits))
     }
 
-    /// Waits in line for `permits`, for up to `max_wait`.
+    /// Waits in the queue for `permits`, for up to `max_wait`.
     pub fn acquire(&self, permits: u32) -> Acquire {
-        Acquire::new(self.0.clone(), self.0.claim(permits))
+        Acquire::new(self.0.clone(), self.0.permit(permits), CallContext::default())
     }
 
     /// One key's quota, to inspect, reset or take permits from.
@@ -42,40 +43,61 @@ impl LimiterHandle {
     /// value. Where a part is not text, take `KeyId::of` a tuple of the parts' own ids. The quota
     /// of a limiter without keys goes by any name, such as `KeyId::GLOBAL`.
     pub fn key<'a>(&self, name: impl Into<KeyName<'a>>) -> KeyHandle {
-        KeyHandle::new(self.0.clone(), &name.into())
+        KeyHandle::new(self.0.clone(), name.into())
     }
 
     /// Changes the layer's own rate. Usage is kept, and waiters follow the new rate.
     pub fn set_rate(&self, rate: Rate) -> Result<(), ConfigError> {
-        self.0.reconfigure(|config| config.rate = rate)
+        reconfigure(&self.0, |config| config.rate = rate)
     }
 
     /// Changes a bucket's burst. Usage is kept: with 4 of 5 used, a burst of 10 leaves 6.
     pub fn set_burst(&self, burst: u32) -> Result<(), ConfigError> {
-        self.0.reconfigure(|config| config.burst = Some(burst))
+        reconfigure(&self.0, |config| config.burst = Some(burst))
     }
 
     /// The settings in force, to change and [`apply`](Self::apply).
     pub fn config(&self) -> LimiterConfig {
-        self.0.config()
+        LimiterConfig::clone(&self.0.limits.config.load())
     }
 
-    /// Replaces every plain setting, keeping usage. On an error nothing changes.
+    /// Replaces the settings, keeping usage. On an error nothing changes.
     ///
     /// Rates, bursts, `max_wait`, `max_waiters`, `max_pause` and `observe_only` may differ from
     /// those in force. Calls that already wait keep the `max_wait` that they came under.
     pub fn apply(&self, config: &LimiterConfig) -> Result<(), ConfigError> {
-        self.0.reconfigure(|current| current.clone_from(config))
+        reconfigure(&self.0, |current| current.clone_from(config))
     }
 
     /// Says whether [`apply`](Self::apply) would accept `config`, and changes nothing.
-    #[doc(hidden)]
     pub fn check(&self, config: &LimiterConfig) -> Result<(), ConfigError> {
-        self.0.vet(config)
+        rules_under(&self.0, config).map(drop)
     }
 
     /// The state of this process's limiter. It visits every key, so keep it off the request path.
     pub fn snapshot(&self) -> LimiterSnapshot {
         LimiterSnapshot::of(&self.0)
     }
+}
+
+/// Runs one attempt at a function under the limiter, which knows `key` by its id.
+pub async fn run_attempt<T, E>(
+    LimiterHandle(limiter): &LimiterHandle,
+    key: KeyId,
+    cost: u32,
+    context: CallContext,
+    attempt: impl Future<Output = Attempted<T, E>>,
+) -> Attempted<T, E> {
+    let mut permit = limiter.permit(cost);
+    permit.key = key;
+    Acquire::new(limiter.clone(), permit, context).then_run(limiter, attempt).await
+}
+
+/// A limiter layer's `run`.
+pub async fn run<T, E>(
+    limiter: LimiterHandle,
+    function: impl AsyncFnOnce() -> Result<T, E>,
+) -> Result<T, RunError<E>> {
+    let attempt = async { Attempted::new(function().await, |_| Outcome::SUCCESS) };
+    run_attempt(&limiter, KeyId::GLOBAL, 1, CallContext::default(), attempt).await.result
 }

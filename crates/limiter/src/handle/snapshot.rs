@@ -15,7 +15,7 @@ pub struct LimiterSnapshot {
     pub rate: Rate,
     /// What is left of the layer's own limit, unless it has keys or is shared.
     pub tokens: Option<u32>,
-    /// The calls in line.
+    /// The calls in the queue.
     pub waiters: usize,
     /// The keys that have usage, summed over limits and tiers.
     pub keys: usize,
@@ -62,14 +62,14 @@ impl LimiterSnapshot {
         let now = limiter.clock.now();
         let named = |name: &String| Some(name.clone()).filter(|name| !name.is_empty());
         let mut limits = Vec::new();
-        for limit in &limiter.limits {
+        for limit in &limiter.limits.all {
             for (meter, tier) in limit.meters() {
                 meter.sweep(now);
                 let (rule, keys) = (meter.rule(), meter.keys());
                 let known = keys.is_none() && limiter.remote.is_none();
                 limits.push(LimitSnapshot {
                     limit: named(&limit.name),
-                    tier: named(&limiter.tiers[usize::from(tier)]),
+                    tier: named(&limiter.limits.tiers[usize::from(tier)]),
                     rate: rule.rate,
                     capacity: rule.capacity,
                     tokens: known.then(|| meter.quota(KeyId::GLOBAL, now).remaining),
@@ -77,10 +77,7 @@ impl LimiterSnapshot {
                 });
             }
         }
-        #[cfg(feature = "http")]
-        let slowed = limiter.http.gate.iter().flat_map(|gate| gate.slowed(now));
-        #[cfg(not(feature = "http"))]
-        let slowed = std::iter::empty::<(Option<std::sync::Arc<str>>, f64)>();
+        let slowed = limiter.limits.pacer.iter().flat_map(|pacer| pacer.slowed(now));
         let host = |(host, per_second): (Option<std::sync::Arc<str>>, f64)| HostSnapshot {
             host: host.as_deref().map(str::to_owned),
             per_second,
@@ -89,8 +86,8 @@ impl LimiterSnapshot {
             name: limiter.reporter.name().to_owned(),
             rate: limits[0].rate,
             tokens: limits[0].tokens,
-            waiters: limiter.lines.waiting(),
-            keys: limiter.keys(),
+            waiters: limiter.queue.len(),
+            keys: limiter.limits.keys(),
             store_down: limiter.remote.as_ref().map(|remote| remote.is_down()),
             limits,
             slowed_hosts: slowed.map(host).collect(),

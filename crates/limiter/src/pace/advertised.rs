@@ -3,7 +3,7 @@
 //! The rest is not spread over the time until it is renewed: that would slow a small job under a
 //! large quota, and starve the client of a bucket, which refills all the while.
 
-use tower_weir_core::time::{Nanos, SECOND};
+use tower_weir_core::internal::{Nanos, SECOND};
 
 use super::Feedback;
 use super::gap::{Gap, Mark};

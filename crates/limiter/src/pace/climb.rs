@@ -1,6 +1,6 @@
 //! When the pace rises, and by how much. Steps are in thousandths of the pace.
 
-use tower_weir_core::time::{Nanos, SECOND};
+use tower_weir_core::internal::{Nanos, SECOND};
 
 use super::gap::Mark;
 

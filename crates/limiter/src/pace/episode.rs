@@ -1,6 +1,6 @@
 //! A run of refusals, which counts as one objection however many calls were in flight.
 
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::Nanos;
 
 use super::gap::{Gap, Mark};
 

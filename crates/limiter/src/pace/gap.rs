@@ -1,7 +1,7 @@
 //! A pace, and the two points that it is measured between.
 
 use tower_weir_core::Rate;
-use tower_weir_core::time::{Nanos, SECOND, nanos};
+use tower_weir_core::internal::{Nanos, SECOND, nanos};
 
 const PICOS_PER_NANO: u128 = 1_000;
 

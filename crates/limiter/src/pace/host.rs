@@ -1,6 +1,6 @@
 //! One host: when its next call may leave, and what its answers teach.
 
-use tower_weir_core::time::{Nanos, SECOND, TICK};
+use tower_weir_core::internal::{Nanos, SECOND, TICK};
 
 use super::advertised::{Advertised, Credence};
 use super::episode::Refusal;

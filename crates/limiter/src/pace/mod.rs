@@ -7,17 +7,17 @@ mod advertised;
 mod climb;
 mod episode;
 mod gap;
-mod gate;
 mod host;
+mod pacer;
 mod search;
 #[cfg(test)]
 mod tests;
 
-use tower_weir_core::Rate;
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::{Advertisement, Nanos, Unit, nanos};
+use tower_weir_core::{Outcome, OutcomeKind, Rate};
 
-pub(crate) use self::gate::Gate;
 use self::host::Pace;
+pub(crate) use self::pacer::Pacer;
 
 /// What the user configured.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +57,22 @@ pub(crate) struct Feedback {
 }
 
 impl Feedback {
+    #[inline]
+    pub(crate) fn new(outcome: Outcome, advertised: &Advertisement) -> Self {
+        // Tokens say nothing about the number of requests, until there are none.
+        let quotas = advertised.quotas.iter();
+        let quotas = quotas.filter(|quota| quota.unit == Unit::Requests || quota.remaining == 0);
+        let quota = quotas.min_by_key(|quota| (quota.remaining, std::cmp::Reverse(quota.reset)));
+        Self {
+            refused: outcome.kind == OutcomeKind::Throttled,
+            wait: outcome.wait.map(nanos),
+            remaining: quota.map(|quota| quota.remaining),
+            reset: quota.and_then(|quota| quota.reset).map(nanos),
+            limit: quota.and_then(|quota| quota.limit),
+            window: quota.and_then(|quota| quota.window).map(nanos),
+        }
+    }
+
     #[inline]
     fn is_ordinary(&self) -> bool {
         !self.refused && self.wait.is_none() && self.remaining.is_none()

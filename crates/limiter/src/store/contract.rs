@@ -6,7 +6,7 @@ use tower_weir_core::{KeyId, Rate};
 
 use super::{Action, Charge, Reading, Reply, Request, Rule, Shape, Store};
 
-const TAKE: Action = Action::Take { from_line: false };
+const TAKE: Action = Action::Take { queued: false };
 const HOUR: Duration = Duration::from_secs(3_600);
 
 /// Runs a store through every [`Action`], and panics where it breaks the contract.

@@ -2,7 +2,7 @@
 //!
 //! A store keeps one entry per limiter name, limit, tier and key, and runs the limit's
 //! [`Algorithm`](crate::algorithm::Algorithm) on it by its own clock. Everything else, such as the
-//! waiting line, headers and events, stays in the limiter.
+//! queue, headers and events, stays in the limiter.
 //!
 //! To add a store, implement [`Store`] and run [`check_contract`] on it in a test.
 
@@ -26,10 +26,10 @@ pub trait Store: Send + Sync + 'static {
     /// refunds are; but a [`Take`](Action::Take) whose outcome nobody saw should be refunded.
     fn run(&self, request: Request<'_>) -> Pending;
 
-    /// What the store knows of one entry without asking, such as a refusal that it remembers.
+    /// What the store knows of one entry without asking, such as a rejection that it remembers.
     ///
     /// It is called as each call arrives. If the wait is longer than the call may take, the call is
-    /// refused, and [`run`](Self::run) is not called. Nothing that is recalled ever admits a call.
+    /// rejected, and [`run`](Self::run) is not called. Nothing that is recalled ever admits a call.
     fn recall(&self, name: &str, charge: &Charge<'_>, now: Instant) -> Option<Reading> {
         _ = (name, charge, now);
         None
@@ -72,8 +72,8 @@ impl<'a> Request<'a> {
 pub enum Action {
     /// Charges all of them if none has a wait and no pause is in force, and otherwise none.
     Take {
-        /// Whether a timer woke the call, which a metronome makes allowance for.
-        from_line: bool,
+        /// Whether a timer woke the call, which even spacing makes allowance for.
+        queued: bool,
     },
     /// Reads the waits and quotas.
     Peek,
@@ -144,7 +144,7 @@ pub enum WhenDown {
     LimitLocally,
     /// Every call passes.
     AllowAll,
-    /// Every call is refused.
+    /// Every call is rejected.
     RefuseAll,
 }
 
@@ -170,6 +170,7 @@ impl fmt::Display for StoreError {
 
 impl std::error::Error for StoreError {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.cause.as_ref())
+        // The message has the cause's own already.
+        self.cause.source()
     }
 }

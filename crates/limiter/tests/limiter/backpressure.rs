@@ -48,11 +48,11 @@ async fn load_shed_sheds_and_an_abandoned_clone_blocks_nobody() {
     shedding.ready().await.unwrap().call(0).await.unwrap();
     assert!(shedding.ready().await.unwrap().call(1).await.unwrap_err().is::<Overloaded>());
 
-    // `shedding` is first in line, and is never polled again.
+    // `shedding` is first in the queue, and is never polled again.
     run(&service, [2]).await;
     sleep(secs(1)).await;
     LoadShed::new(service).oneshot(3).await.unwrap();
-    assert_eq!(backend.calls(), [(0, 0), (2, 2_003), (3, 3_003)]);
+    assert_eq!(backend.calls(), [(0, 0), (2, 1_002), (3, 2_002)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tower_weir_burst_bucket::Bucket;
-use tower_weir_core::time::{Clock, Nanos, nanos};
+use tower_weir_core::internal::{Clock, Nanos, nanos};
 use tower_weir_limiter::KeyId;
 use tower_weir_limiter::algorithm::Algorithm;
 use tower_weir_limiter::store::*;
@@ -42,9 +42,7 @@ fn entry<A: Algorithm>() -> Entry {
         }
         let wait = Duration::from_nanos(algorithm.wait(&state, now, ahead, cost));
         match action {
-            Action::Take { from_line } => {
-                stamp = algorithm.charge(&mut state, now, cost, from_line)
-            }
+            Action::Take { queued } => stamp = algorithm.charge(&mut state, now, cost, queued),
             Action::Force => stamp = algorithm.charge(&mut state, now, cost, false),
             Action::Refund => algorithm.refund(&mut state, now, cost, stamp),
             Action::Reset => state = A::State::default(),

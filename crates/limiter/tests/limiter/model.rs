@@ -1,6 +1,6 @@
-//! The waiting line against a queue that looks at its head after every step.
+//! The queue against a reference that looks at its head after every step.
 //!
-//! The queue asks the same algorithms, each of which has a model in its own crate. The real
+//! The reference asks the same algorithms, each of which has a model in its own crate. The real
 //! calls are polled only when they have been woken, so a lost or late wake-up shows as well.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt, future};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tower_weir_burst_bucket::Bucket;
-use tower_weir_core::time::{Nanos, SECOND, TICK};
+use tower_weir_core::internal::{Nanos, SECOND, TICK};
 use tower_weir_limiter::algorithm::{Algorithm, Shape};
 use tower_weir_limiter::{LimiterConfig, LimiterHandle, Rate, Reason};
 use tower_weir_rate_limit::{Metronome, Window};
@@ -80,8 +80,8 @@ impl<A: Algorithm> Reference<A> {
         fits.then_some(self.now + wait).ok_or(Reason::CostTooHigh)
     }
 
-    fn charge(&mut self, call: Call, from_line: bool) -> Result<(), Reason> {
-        self.settings.algorithm::<A>().charge(&mut self.usage, self.now, call.cost, from_line);
+    fn charge(&mut self, call: Call, queued: bool) -> Result<(), Reason> {
+        self.settings.algorithm::<A>().charge(&mut self.usage, self.now, call.cost, queued);
         Ok(())
     }
 
@@ -211,6 +211,8 @@ async fn compare<A: Algorithm>(
             return;
         }
         advance(model.now - before).await;
+        // `advance` fires the timers, and the queue's task then needs a turn to act on them.
+        tokio::task::yield_now().await;
 
         let mut ended = BTreeMap::new();
         // A set of futures yields now and then although some are due, so ask it a few times.

@@ -104,6 +104,9 @@ async fn a_refusal_is_marked_as_paced_only_by_a_limiter_that_will_slow_down_for_
     for (builder, is_marked) in [(builder.clone(), true), (builder.observe_only(), false)] {
         let client = builder.build().unwrap().layer(service_fn(upstream));
         let response = client.oneshot(Request::get("http://a/?5").body(()).unwrap()).await.unwrap();
-        assert_eq!(response.extensions().get::<tower_weir_http::Paced>().is_some(), is_marked);
+        assert_eq!(
+            response.extensions().get::<tower_weir_http::internal::Paced>().is_some(),
+            is_marked
+        );
     }
 }

@@ -14,8 +14,8 @@ use crate::memory_store::{Fault, MemoryStore};
 use crate::outbound::upstream;
 use crate::support::*;
 
-const ON_ARRIVAL: Action = Action::Take { from_line: false };
-const FROM_LINE: Action = Action::Take { from_line: true };
+const ON_ARRIVAL: Action = Action::Take { queued: false };
+const FROM_LINE: Action = Action::Take { queued: true };
 
 fn one_a_second(store: &MemoryStore) -> LimiterBuilder<BurstBucketLayer> {
     BurstBucketLayer::builder(Rate::per_second(1), 1).shared(store.clone(), "jobs")
@@ -163,7 +163,8 @@ async fn an_outage_is_reported_once_and_is_over_after_a_second_without_a_failure
 
     store.memory().down = down;
     let error = limiter.key(KeyId::GLOBAL).quota().await.unwrap_err();
-    assert_eq!(error.source().unwrap().to_string(), "switched off");
+    assert_eq!(error.to_string(), "the shared store is unavailable: switched off");
+    assert!(error.source().is_none(), "a report would print the cause twice");
 }
 
 #[tokio::test(start_paused = true)]

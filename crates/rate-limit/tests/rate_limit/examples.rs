@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tower_weir_core::time::{Nanos, SECOND, TICK as MS};
+use tower_weir_core::internal::{Nanos, SECOND, TICK as MS};
 use tower_weir_limiter::algorithm::Algorithm;
 use tower_weir_rate_limit::{Metronome, Rate, Window};
 

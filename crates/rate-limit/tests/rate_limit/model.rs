@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tower_weir_core::time::{Nanos, SECOND, TICK};
+use tower_weir_core::internal::{Nanos, SECOND, TICK};
 use tower_weir_limiter::algorithm::{Algorithm, Stamp};
 use tower_weir_rate_limit::{Metronome, Rate, Window};
 

@@ -1,6 +1,6 @@
 //! A metronome with a queue that never empties, on timers of different resolutions.
 
-use tower_weir_core::time::{Nanos, SECOND, TICK as MS};
+use tower_weir_core::internal::{Nanos, SECOND, TICK as MS};
 use tower_weir_limiter::algorithm::Algorithm;
 use tower_weir_rate_limit::{Metronome, Rate};
 

@@ -51,7 +51,7 @@ async fn only_takes_that_are_alike_in_everything_share_a_job() {
         ((TAKE, usual, None), (TAKE, usual, pause_key), 2),
         ((TAKE, usual, None), (TAKE, charge(2), None), 2),
         ((TAKE, usual, None), (TAKE, with(2, Shape::Bucket), None), 2),
-        ((TAKE, usual, None), (Action::Take { from_line: true }, usual, None), 2),
+        ((TAKE, usual, None), (Action::Take { queued: true }, usual, None), 2),
         ((TAKE, beat, None), (TAKE, beat, None), 2),
         ((Action::Force, usual, None), (Action::Force, usual, None), 2),
     ] {

@@ -18,7 +18,7 @@ use crate::job::Jobs;
 use crate::servers::{Connection, Resources, Servers};
 use crate::{RedisConfig, RedisStore};
 
-const TAKE: Action = Action::Take { from_line: false };
+const TAKE: Action = Action::Take { queued: false };
 const RULE: Rule = Rule { shape: Shape::Bucket, rate: Rate::per_second(1), capacity: 1_000 };
 
 const fn ms(millis: u64) -> Duration {

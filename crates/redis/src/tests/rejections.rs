@@ -1,4 +1,4 @@
-use tower_weir_core::time::{Clock, TICK as MS};
+use tower_weir_core::internal::{Clock, TICK as MS};
 
 use super::*;
 use crate::rejections::{RejectionCache, RoundTrip};

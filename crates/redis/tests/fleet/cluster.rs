@@ -153,7 +153,7 @@ async fn a_refund_that_the_client_sends_twice_counts_once() {
         let mut charge = Charge::new(KeyId::of("a"), rule, 9);
         let run =
             |store: &RedisStore, action, charge| store.run(Request::new("api", action, &[charge]));
-        let taken = run(&sound, Action::Take { from_line: false }, charge).await.unwrap();
+        let taken = run(&sound, Action::Take { queued: false }, charge).await.unwrap();
         (charge.cost, charge.stamp) = (2, taken.readings[0].stamp);
         for left in [2, 4] {
             run(&repeating, Action::Refund, charge).await.unwrap();

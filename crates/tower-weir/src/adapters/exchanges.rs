@@ -20,8 +20,8 @@ use std::task::{Context, Wake, Waker};
 use std::thread::{self, ThreadId};
 
 use reqwest::Response;
-use tower_weir_core::sync::Mutex;
-use tower_weir_http::classify::{Fate, Unsent};
+use tower_weir_core::internal::Mutex;
+use tower_weir_http::internal::classify::{Fate, Unsent};
 
 use crate::Error;
 

@@ -3,7 +3,7 @@ use std::fmt;
 use http::Extensions;
 use reqwest::{Body, Request, Response};
 use reqwest_middleware::{Error as MiddlewareError, Middleware, Next};
-use tower_weir_core::sync::Mutex;
+use tower_weir_core::internal::Mutex;
 
 use super::BoxFuture;
 use super::reqwest::send;

@@ -9,22 +9,21 @@ use tower::timeout::Timeout;
 use tower::timeout::future::ResponseFuture;
 use tower::util::future::{EitherResponseFuture, MapErrFuture};
 use tower::util::{Either, MapErr};
-use tower_weir_core::striped::Striped;
-use tower_weir_core::time::{LiveSpan, nanos};
+use tower_weir_core::internal::{AtomicSpan, ShardedArc, ensure_span, nanos};
 use tower_weir_core::{BoxError, ConfigError, Error};
-use tower_weir_jitter_retry::refresh_grpc_timeout;
+use tower_weir_jitter_retry::internal::refresh_grpc_timeout;
 
 /// The attempt timeout that a layer, its services and its handles share.
 #[derive(Clone, Debug)]
-pub(super) struct LiveTimeout(Striped<LiveSpan>);
+pub(super) struct LiveTimeout(ShardedArc<AtomicSpan>);
 
 impl LiveTimeout {
     pub(super) fn new(timeout: Option<Duration>) -> Result<Self, ConfigError> {
-        Self::check(timeout).map(|()| Self(Striped::new(LiveSpan::new(timeout.map(nanos)))))
+        Self::check(timeout).map(|()| Self(ShardedArc::new(AtomicSpan::new(timeout.map(nanos)))))
     }
 
     pub(super) fn check(timeout: Option<Duration>) -> Result<(), ConfigError> {
-        timeout.map_or(Ok(()), |timeout| ConfigError::ensure_span("attempt_timeout", timeout))
+        timeout.map_or(Ok(()), |timeout| ensure_span("attempt_timeout", timeout))
     }
 
     #[inline]

@@ -2,12 +2,13 @@ use std::time::Duration;
 
 use tower_weir_circuit_breaker::{BreakerConfig, BreakerHandle, BreakerSnapshot};
 use tower_weir_core::ConfigError;
+use tower_weir_core::internal::within;
 use tower_weir_jitter_retry::{RetryConfig, RetryHandle, RetrySnapshot};
 use tower_weir_limiter::{LimiterConfig, LimiterHandle, LimiterSnapshot};
 
 use super::attempt::LiveTimeout;
 
-/// Every plain setting of an [`OutboundLayer`](crate::OutboundLayer).
+/// The settings of an [`OutboundLayer`](crate::OutboundLayer) that a file can hold.
 ///
 /// ```
 /// # #[cfg(feature = "serde")] {
@@ -33,7 +34,7 @@ pub struct OutboundConfig {
     /// The limiter's settings. Leaving them out never removes a limit that the code has set.
     pub limit: Option<LimiterConfig>,
     /// How long one attempt may wait for the head of its response.
-    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::duration_text"))]
+    #[cfg_attr(feature = "serde", serde(with = "tower_weir_core::internal::duration_text"))]
     pub attempt_timeout: Option<Duration>,
 }
 
@@ -55,7 +56,7 @@ pub struct OutboundSnapshot {
     pub retry: RetrySnapshot,
     /// The breaker's circuits.
     pub breaker: BreakerSnapshot,
-    /// The limiter's quota, line and pace, if there is a limiter.
+    /// The limiter's quota, queue and pace, if there is a limiter.
     pub limit: Option<LimiterSnapshot>,
 }
 
@@ -119,9 +120,4 @@ impl OutboundHandle {
         self.timeout.set(config.attempt_timeout);
         Ok(())
     }
-}
-
-/// Says whose setting is wrong, as the parts have some of the same name.
-pub(super) fn within(part: &str) -> impl Fn(ConfigError) -> ConfigError {
-    move |error| error.within(part)
 }

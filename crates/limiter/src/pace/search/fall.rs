@@ -1,6 +1,6 @@
 //! How far the pace falls when the server objects.
 
-use tower_weir_core::time::{Nanos, SECOND, nanos};
+use tower_weir_core::internal::{Nanos, SECOND, nanos};
 
 use super::{Cause, FAR, NEAR, Objection, Search};
 use crate::pace::Bounds;

@@ -6,7 +6,7 @@ mod fall;
 #[cfg(test)]
 mod tests;
 
-use tower_weir_core::time::Nanos;
+use tower_weir_core::internal::Nanos;
 
 use super::Bounds;
 use super::climb::{Climb, PRICE};

@@ -1,6 +1,6 @@
 //! Each call here costs two units, and paces are given as the microseconds between calls.
 
-use tower_weir_core::time::{SECOND, TICK as MS};
+use tower_weir_core::internal::{SECOND, TICK as MS};
 
 use super::Cause::{First, Other, Retreat};
 use super::*;

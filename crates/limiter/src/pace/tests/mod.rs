@@ -7,7 +7,7 @@ mod episode;
 mod host;
 
 use tower_weir_core::Rate;
-use tower_weir_core::time::{Nanos, SECOND, TICK as MS};
+use tower_weir_core::internal::{Nanos, SECOND, TICK as MS};
 
 use super::Bounds;
 use super::episode::Refusal;

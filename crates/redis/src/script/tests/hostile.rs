@@ -55,9 +55,9 @@ fn a_damaged_value_never_spoils_the_rest_of_its_batch() {
     let harness = RefCell::new(Harness::start());
     let shapes = select(vec![Shape::Bucket, Shape::Window, Shape::Metronome]);
     let entries = shapes.prop_flat_map(rules).prop_flat_map(|rule| (Just(rule), value(rule)));
-    let from_line = Action::Take { from_line: true };
+    let queued = Action::Take { queued: true };
     let hold = Action::Pause(Duration::from_secs(1));
-    let actions = select(vec![TAKE, from_line, Action::Peek, Action::Force, Action::Refund, hold]);
+    let actions = select(vec![TAKE, queued, Action::Peek, Action::Force, Action::Refund, hold]);
     let pauses = proptest::option::weighted(0.25, (0..3u8, field()));
 
     let cases = (entries, actions, 0..3u32, 1..4u8, pauses);

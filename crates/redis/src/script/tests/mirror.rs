@@ -6,7 +6,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 use tower_weir_burst_bucket::Bucket;
-use tower_weir_core::time::{Nanos, SECOND, nanos};
+use tower_weir_core::internal::{Nanos, SECOND, nanos};
 use tower_weir_limiter::algorithm::Algorithm;
 use tower_weir_limiter::store::Reading;
 use tower_weir_rate_limit::{Metronome, Window};
@@ -21,7 +21,7 @@ enum Step {
     Take {
         cost: Cost,
         calls: u8,
-        from_line: bool,
+        queued: bool,
     },
     Peek {
         cost: Cost,
@@ -78,7 +78,7 @@ fn steps() -> impl Strategy<Value = Vec<(Lapse, Step)>> {
     let calls = prop_oneof![6 => Just(1u8), 1 => 2..20u8, 1 => Just(250u8)];
     let step = prop_oneof![
         60 => (cost(), calls, any::<bool>())
-            .prop_map(|(cost, calls, from_line)| Step::Take { cost, calls, from_line }),
+            .prop_map(|(cost, calls, queued)| Step::Take { cost, calls, queued }),
         6 => (cost(), 0..100u64).prop_map(|(cost, ahead)| Step::Peek { cost, ahead }),
         8 => cost().prop_map(Step::Force),
         10 => (0..4usize, any::<bool>()).prop_map(|(back, halve)| Step::Refund { back, halve }),
@@ -117,8 +117,8 @@ impl<A: Algorithm> Model<A> {
         let wait = algorithm.wait(state, now, charge.ahead, charge.cost);
         let mut stamp = 0;
         match action {
-            Action::Take { from_line } if wait == 0 => {
-                stamp = algorithm.charge(state, now, charge.cost, from_line);
+            Action::Take { queued } if wait == 0 => {
+                stamp = algorithm.charge(state, now, charge.cost, queued);
             }
             Action::Force => _ = algorithm.charge(state, now, charge.cost, false),
             Action::Refund => algorithm.refund(state, now, charge.cost, charge.stamp),
@@ -176,9 +176,9 @@ fn compare<A: Algorithm>(harness: &mut Harness, mut rules: [Rule; 2], steps: Vec
         };
         let (action, calls);
         (action, calls, charge.cost) = match step {
-            Step::Take { cost, calls, from_line } => {
+            Step::Take { cost, calls, queued } => {
                 let calls = if A::SHAPE == Shape::Metronome { 1 } else { calls };
-                (Action::Take { from_line }, calls, units(cost))
+                (Action::Take { queued }, calls, units(cost))
             }
             Step::Peek { cost, ahead } => {
                 charge.ahead = ahead;

@@ -21,7 +21,7 @@ use crate::wire::Reader;
 /// A day in 2027, in microseconds.
 const TODAY: u64 = 1_800_000_000_000_000;
 
-const TAKE: Action = Action::Take { from_line: false };
+const TAKE: Action = Action::Take { queued: false };
 
 struct Harness {
     connection: redis::Connection,
