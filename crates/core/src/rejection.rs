@@ -17,6 +17,8 @@ pub enum LayerKind {
     CircuitBreaker,
     /// `JitterRetryLayer`
     JitterRetry,
+    /// `ConcurrencyLimitLayer`
+    ConcurrencyLimit,
 }
 
 impl LayerKind {
@@ -27,6 +29,7 @@ impl LayerKind {
             Self::BurstBucket => "burst_bucket",
             Self::CircuitBreaker => "circuit_breaker",
             Self::JitterRetry => "jitter_retry",
+            Self::ConcurrencyLimit => "concurrency_limit",
         }
     }
 }
@@ -49,6 +52,12 @@ pub enum Reason {
     StoreUnavailable,
     /// The circuit is open, or half-open with every probe taken.
     CircuitOpen,
+    /// The key has `max_in_flight` calls in flight, for longer than the call may wait.
+    TooManyInFlight,
+    /// The server has more calls than it can serve.
+    Overloaded,
+    /// The key is banned.
+    Banned,
     /// The call's deadline has passed, or would pass before the call could be answered.
     DeadlineExceeded, // Keep this last, for `REASONS`.
 }
@@ -67,6 +76,9 @@ impl Reason {
             Self::NoPeerAddress => "no_peer_address",
             Self::StoreUnavailable => "store_unavailable",
             Self::CircuitOpen => "circuit_open",
+            Self::TooManyInFlight => "too_many_in_flight",
+            Self::Overloaded => "overloaded",
+            Self::Banned => "banned",
             Self::DeadlineExceeded => "deadline_exceeded",
         }
     }
@@ -82,6 +94,9 @@ impl fmt::Display for Reason {
             Self::NoPeerAddress => "the server did not supply the peer's address",
             Self::StoreUnavailable => "the shared store could not be asked",
             Self::CircuitOpen => "the circuit is open",
+            Self::TooManyInFlight => "too many calls are in flight",
+            Self::Overloaded => "the server is overloaded",
+            Self::Banned => "the key is banned",
             Self::DeadlineExceeded => "the deadline cannot be met",
         })
     }

@@ -58,6 +58,8 @@ pub trait Supply: Send + Sync + 'static {
 pub struct Call {
     pub cost: u32,
     pub priority: Priority,
+    /// Orders the calls of one priority, the lowest first. A policy sets it to share turns fairly.
+    pub rank: u8,
     /// Tells services apart, so that one which is not ready holds up only its own calls.
     pub service: usize,
     pub arrived: Nanos,
@@ -79,6 +81,7 @@ impl Call {
         Self {
             cost,
             priority: context.priority,
+            rank: 0,
             service: 0,
             arrived: now,
             leave_by: now.saturating_add(max_wait),

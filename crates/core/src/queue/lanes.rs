@@ -29,6 +29,7 @@ pub(super) enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     priority: Reverse<Priority>,
+    rank: u8,
     /// The number of its arrival or, while it is deferred, that number's complement.
     order: u64,
     pub(super) waiter: usize,
@@ -118,7 +119,12 @@ impl Lanes {
         self.waiters.insert(Waiter {
             call,
             status: Status::Parked,
-            rank: Rank { priority: Reverse(call.priority), order: self.arrivals, waiter },
+            rank: Rank {
+                priority: Reverse(call.priority),
+                rank: call.rank,
+                order: self.arrivals,
+                waiter,
+            },
             flow,
             bottleneck,
             blocked_in: 0,
