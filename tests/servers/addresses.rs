@@ -163,3 +163,27 @@ async fn an_api_key_can_be_reset_by_its_text_and_never_shows() {
     limit.handle().key("hunter2").reset().await.unwrap();
     assert_eq!(status(server, &keyed).await, 200);
 }
+
+#[tokio::test]
+async fn each_platform_s_setting_in_the_manual_tells_clients_apart()
+-> Result<(), tower_weir::ConfigError> {
+    let fly = ClientIp::hops(1)?.header("Fly-Client-IP")?;
+    let platforms = [
+        (ClientIp::hops(1)?, vec!["x-forwarded-for: FORGED, CLIENT:50123"]),
+        (ClientIp::hops(2)?, vec!["x-forwarded-for: FORGED,CLIENT,192.0.2.200"]),
+        (fly, vec!["x-forwarded-for: FORGED, CLIENT, 192.0.2.200", "fly-client-ip: CLIENT"]),
+    ];
+    for (key, lines) in platforms {
+        let server = serve(limited(key, 1)).await;
+        for (client, forged, expected) in [(1, 1, 200), (2, 1, 200), (1, 2, 429)] {
+            let fill = |line: &&str| {
+                let line = line.replace("CLIENT", &format!("203.0.113.{client}"));
+                line.replace("FORGED", &format!("198.51.100.{forged}"))
+            };
+            let lines = Vec::from_iter(lines.iter().map(fill));
+            let lines = Vec::from_iter(lines.iter().map(String::as_str));
+            assert_eq!(status(server, &lines).await, expected, "{lines:?}");
+        }
+    }
+    Ok(())
+}

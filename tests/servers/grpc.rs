@@ -98,3 +98,33 @@ async fn on_one_port_each_client_is_refused_in_its_own_protocol() {
     assert_eq!(refused.status(), 429);
     assert!(number(&refused, "retry-after") > 3_000);
 }
+
+#[cfg(feature = "tls")]
+#[tokio::test]
+#[allow(deprecated, reason = "ring builds far faster than the other provider")]
+async fn the_peer_is_found_behind_the_user_s_own_tls_acceptor() {
+    use futures_util::TryStreamExt;
+    use tokio_rustls::rustls::pki_types::PrivateKeyDer;
+    use tokio_rustls::{TlsAcceptor, rustls};
+    use tonic::transport::{Certificate, ClientTlsConfig};
+
+    let _already = rustls::crypto::ring::default_provider().install_default();
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let key = PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
+    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let mut config = config.with_single_cert(vec![own.cert.der().clone()], key).unwrap();
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    let acceptor = TlsAcceptor::from(std::sync::Arc::new(config));
+
+    let (incoming, server) = incoming().await;
+    let incoming = incoming.and_then(move |socket| acceptor.accept(socket));
+    let mut builder = Server::builder().layer(bucket(1).per_ip().build().unwrap());
+    tokio::spawn(builder.add_service(health_reporter().1).serve_with_incoming(incoming));
+
+    let trust = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(own.cert.pem()));
+    let endpoint = Channel::from_shared(format!("https://{server}")).unwrap().tls_config(trust);
+    let mut client = HealthClient::new(endpoint.unwrap().connect().await.unwrap());
+    client.check(HealthCheckRequest::default()).await.unwrap();
+    let second = client.check(HealthCheckRequest::default()).await;
+    assert_refused_for_about_an_hour(second.map(drop), Code::ResourceExhausted);
+}

@@ -70,7 +70,7 @@ impl ClientIp {
     /// The socket's peer. No header is believed.
     ///
     /// It comes from axum's `ConnectInfo<SocketAddr>` or `MockConnectInfo` (feature `axum`),
-    /// tonic's `TcpConnectInfo` (feature `tonic`), or a `SocketAddr` extension.
+    /// tonic's `TcpConnectInfo` or `TlsConnectInfo` (feature `tonic`), or a `SocketAddr` extension.
     pub fn peer() -> Self {
         Self {
             trust: Trust::Nobody,
@@ -97,7 +97,10 @@ impl ClientIp {
         Ok(Self { trust: Trust::Proxies(Networks::new(list)), ..Self::peer() })
     }
 
-    /// The entry of `X-Forwarded-For` that the outermost of `hops` proxies added, from 1 to 32.
+    /// The entry of `X-Forwarded-For` that is `hops` from the right, from 1 to 32.
+    ///
+    /// Most proxies add one entry each. Google's load balancer and Fly.io add two: the client's
+    /// address and then their own.
     ///
     /// This needs no peer address, so it works on a Unix socket. It believes any peer, so it is
     /// safe only if clients cannot reach the server except through all the proxies.

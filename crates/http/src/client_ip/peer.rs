@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 
 use http::Extensions;
+#[cfg(feature = "tonic")]
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 
 use super::address::Address;
 
@@ -20,15 +22,17 @@ fn socket(extensions: &Extensions) -> Option<&SocketAddr> {
     if let Some(axum::extract::ConnectInfo(peer)) = extensions.get() {
         return Some(peer);
     }
-    // tonic adds this under TLS too.
     #[cfg(feature = "tonic")]
-    if let Some(tonic::transport::server::TcpConnectInfo { remote_addr: Some(peer), .. }) =
-        extensions.get()
-    {
+    if let Some(TcpConnectInfo { remote_addr: Some(peer), .. }) = extensions.get() {
         return Some(peer);
     }
     if let Some(peer) = extensions.get() {
         return Some(peer);
+    }
+    // tonic's own TLS adds the plain one too, but an acceptor of the user's gives only this.
+    #[cfg(feature = "tonic")]
+    if let Some(tls) = extensions.get::<TlsConnectInfo<TcpConnectInfo>>() {
+        return tls.get_ref().remote_addr.as_ref();
     }
     #[cfg(feature = "axum")]
     if let Some(axum::extract::connect_info::MockConnectInfo(peer)) = extensions.get() {
