@@ -161,3 +161,39 @@ async fn a_refusal_is_in_the_kind_of_grpc_that_the_request_was() {
         }
     }
 }
+
+#[tokio::test]
+async fn grpc_in_json_and_connect_are_each_rejected_in_their_own_form() {
+    const ERROR: &str = r#"{"code":"resource_exhausted","message":"Too Many Requests"}"#;
+    let plain = routes().layer(bucket(1).build().unwrap());
+    let with_body = routes().layer(bucket(1).problem_json().build().unwrap());
+    for app in [plain, with_body] {
+        let server = serve(app).await;
+        send(server, request("/", &[])).await;
+        let typed = async |content_type: &str| {
+            let line = format!("content-type: {content_type}");
+            let response =
+                send(server, request("/", &[&line, "connect-protocol-version: 1"])).await;
+            assert_eq!(response.headers()["content-type"], content_type);
+            response
+        };
+        for kind in ["grpc", "grpc-web", "grpc-web-text"] {
+            let response = typed(&format!("application/{kind}+json")).await;
+            assert_eq!((number(&response, "grpc-status"), response.body().as_str()), (8, ""));
+        }
+        for codec in ["proto", "json"] {
+            let response = typed(&format!("application/connect+{codec}")).await;
+            let (envelope, json) = response.body().split_at(5);
+            assert_eq!(envelope.as_bytes(), [2, 0, 0, 0, json.len() as u8]);
+            assert_eq!(
+                (response.status().as_u16(), json),
+                (200, &*format!(r#"{{"error":{ERROR}}}"#))
+            );
+        }
+        let by_get = send(server, request("/?encoding=json&connect=v1", &[])).await;
+        for unary in [typed("application/json").await, by_get] {
+            assert_eq!((unary.status().as_u16(), unary.body().as_str()), (429, ERROR));
+            assert!(number(&unary, "retry-after") > 3_000);
+        }
+    }
+}

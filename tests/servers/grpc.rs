@@ -128,3 +128,22 @@ async fn the_peer_is_found_behind_the_user_s_own_tls_acceptor() {
     let second = client.check(HealthCheckRequest::default()).await;
     assert_refused_for_about_an_hour(second.map(drop), Code::ResourceExhausted);
 }
+
+#[tokio::test]
+async fn failed_logins_are_counted_by_the_status_that_matches_their_code() {
+    for (code, expected) in [(Code::Unauthenticated, 5), (Code::NotFound, 50)] {
+        let (incoming, server) = incoming().await;
+        let limit = RateLimitLayer::inbound(Rate::per_hour(5)).count_only(|status| status == 401);
+        let login = tonic::service::InterceptorLayer::new(move |_| Err(Status::new(code, "")));
+        let rewrap = MapResponseLayer::new(|response: http::Response<_>| response.map(Body::new));
+        let mut builder =
+            Server::builder().layer(limit.build().unwrap()).layer(rewrap).layer(login);
+        tokio::spawn(builder.add_service(health_reporter().1).serve_with_incoming(incoming));
+
+        let mut reached = 0;
+        for _ in 0..50 {
+            reached += u32::from(check(server).await.unwrap_err().code() == code);
+        }
+        assert_eq!(reached, expected, "{code}");
+    }
+}

@@ -6,6 +6,7 @@ mod breaker;
 mod example;
 #[cfg(feature = "tonic")]
 mod grpc;
+mod hosts;
 mod mounting;
 #[cfg(target_os = "linux")]
 mod nginx;

@@ -102,7 +102,7 @@ impl fmt::Display for Reason {
     }
 }
 
-/// The kinds of gRPC. A client accepts an answer only in its own.
+/// The kinds of gRPC, and of Connect, which shares its codes. A client accepts an answer only in its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GrpcKind {
     /// `application/grpc`
@@ -111,6 +111,18 @@ pub enum GrpcKind {
     Web,
     /// `application/grpc-web-text`
     WebText,
+    /// `application/grpc+json`
+    NativeJson,
+    /// `application/grpc-web+json`
+    WebJson,
+    /// `application/grpc-web-text+json`
+    WebTextJson,
+    /// A unary call in the Connect protocol.
+    Connect,
+    /// `application/connect+proto`
+    ConnectStream,
+    /// `application/connect+json`
+    ConnectStreamJson,
 }
 
 /// A call that a layer rejected: which layer, why, and when to come back.
@@ -169,7 +181,9 @@ impl Rejection {
 
     /// Whether an `inbound` layer rejected a gRPC request, which needs a gRPC answer.
     pub fn is_grpc(&self) -> bool {
-        self.grpc.is_some()
+        use GrpcKind::{Connect, ConnectStream, ConnectStreamJson};
+
+        !matches!(self.grpc, None | Some(Connect | ConnectStream | ConnectStreamJson))
     }
 }
 

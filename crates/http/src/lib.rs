@@ -19,6 +19,7 @@
 
 mod classify;
 mod client_ip;
+mod connect;
 mod fields;
 mod grpc;
 mod head;
@@ -31,6 +32,7 @@ mod outcome;
 mod quota_headers;
 mod rejection;
 mod replay;
+mod server_name;
 
 pub use client_ip::{AllowList, ClientIp};
 pub use head::{Attempt, RequestHead, ResponseHead};
@@ -49,6 +51,7 @@ pub mod internal {
     pub use crate::outcome::{GrpcRule, of_error as outcome_of_error};
     pub use crate::quota_headers::write_quota;
     pub use crate::replay::Rewind;
+    pub use crate::server_name::server_names;
 
     pub mod classify {
         pub use crate::classify::*;

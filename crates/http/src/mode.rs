@@ -131,8 +131,8 @@ macro_rules! http_mode {
                     (Some(_), Some(config)) => {
                         Err(ConfigError::new("key", config, "left out, as the code sets the key too"))
                     }
-                    (None, Some(config)) => Ok(Some(Arc::new(Key::try_from(config)?))),
-                    (key, None) => Ok(key.cloned()),
+                    (None, Some(config)) => Ok(Some(Arc::new(Key::try_from(config)?.in_role(Self::ROLE)))),
+                    (key, None) => Ok(key.map(|key| Arc::new(as_key(key).clone().in_role(Self::ROLE)) as _)),
                 }
             }
 
@@ -178,7 +178,7 @@ macro_rules! http_mode {
 
             #[inline]
             fn grpc_kind(request: &Request<B>) -> Option<GrpcKind> {
-                if Self::ROLE == Role::Inbound { grpc::kind(request.headers()) } else { None }
+                if Self::ROLE == Role::Inbound { grpc::kind_of_answer(&request.into()) } else { None }
             }
 
             #[inline]
@@ -208,7 +208,7 @@ macro_rules! http_mode {
 
             #[inline]
             fn settle(&self, response: &Response<B>, charged: u32) -> u32 {
-                self.0.settle.as_ref().map_or(charged, |settle| settle(&response.into(), charged))
+                self.0.settle.as_ref().map_or(charged, |settle| settle(&grpc::for_hooks(response.into()), charged))
             }
 
             #[inline]
@@ -258,7 +258,7 @@ macro_rules! rejects_with {
 }
 
 rejects_with! {
-    DefaultReject => rejection::response, Default;
+    DefaultReject => rejection::by_default, Default, Any;
     TextBody => rejection::text, Default, From<String>;
     ProblemJson => rejection::problem_json, Default, From<String>;
 }

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tower_weir_core::internal::grpc_kind;
 use tower_weir_core::{Reason, Rejection};
 
-use crate::{grpc, number};
+use crate::{connect, grpc, number};
 
 /// Room for a rejection's own fields and the quota headers, so that the map never grows.
 const FIELDS: usize = 6;
@@ -43,9 +43,9 @@ pub fn response<B: Default>(rejection: Rejection) -> Response<B> {
     let mut response = Response::new(B::default());
     *response.headers_mut() = HeaderMap::with_capacity(FIELDS);
     let (status, code, message) = status_of(rejection.reason());
-    if let Some(kind) = grpc_kind(&rejection) {
+    if let Some(kind) = grpc_kind(&rejection).filter(|_| rejection.is_grpc()) {
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, grpc::content_type(kind));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(grpc::content_type(kind)));
         headers.insert(grpc::STATUS, number::value(code.into()));
         headers.insert(grpc::MESSAGE, HeaderValue::from_static(message));
     } else {
@@ -101,13 +101,30 @@ fn status_of(reason: Reason) -> (StatusCode, u8, &'static str) {
     }
 }
 
+/// [`response`], with the body that a Connect client needs if the body's type is a known one.
+#[inline]
+pub(crate) fn by_default<B: Default + 'static>(rejection: Rejection) -> Response<B> {
+    in_own_protocol(rejection, connect::known_body)
+}
+
+#[inline]
+fn in_own_protocol<B: Default>(rejection: Rejection, body: fn(String) -> Option<B>) -> Response<B> {
+    let Some(kind) = grpc_kind(&rejection).filter(|_| !rejection.is_grpc()) else {
+        return response(rejection);
+    };
+    let (_, code, message) = status_of(rejection.reason());
+    let mut response = response(rejection);
+    connect::rewrite(&mut response, kind, (code, message), body);
+    response
+}
+
 fn with_body<B: Default + From<String>>(
     rejection: Rejection,
     content_type: &'static str,
     body: fn(&Rejection) -> String,
 ) -> Response<B> {
-    if rejection.is_grpc() {
-        return response(rejection);
+    if grpc_kind(&rejection).is_some() {
+        return in_own_protocol(rejection, |text| Some(text.into()));
     }
     let body = body(&rejection);
     let mut response = response(rejection).map(|()| body.into());

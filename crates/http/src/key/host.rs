@@ -1,4 +1,4 @@
-//! The key of an upstream host.
+//! The key of a host.
 
 use std::sync::OnceLock;
 
@@ -7,6 +7,7 @@ use http::uri::Scheme;
 use tower_weir_core::KeyId;
 
 use super::text::{Text, id_of_bytes};
+use crate::server_name::name_in;
 
 /// The host and port that a request names, for events. It never includes a user or password.
 #[inline]
@@ -64,4 +65,10 @@ pub(super) fn id(uri: &Uri) -> Option<KeyId> {
         }
     }
     Some(id_of_bytes(&text))
+}
+
+/// The id of a server's name, which an operator may write as a URL.
+pub(super) fn id_of_server(text: &str) -> KeyId {
+    let authority = text.split_once("://").map_or(text, |(_, rest)| rest);
+    KeyId::of(&name_in(authority.split('/').next().unwrap_or(authority)))
 }

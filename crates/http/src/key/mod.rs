@@ -11,6 +11,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use http::HeaderName;
+use http::header::HOST;
+use tower_weir_core::internal::Role;
 use tower_weir_core::{ConfigError, KeyHasher, KeyId};
 
 pub use self::host::host_label;
@@ -46,6 +48,8 @@ enum Kind {
     Global,
     Ip(ClientIp),
     Host(Arc<host::Hosts>),
+    /// What `Host` and the header of that name become on a server.
+    ServerName,
     Header(HeaderName),
     Custom(Arc<dyn ExtractKey>),
     All(Vec<Key>),
@@ -64,7 +68,8 @@ impl Key {
         Self(Kind::Global)
     }
 
-    /// The scheme, name and port in the request's URI, whatever their case.
+    /// On a client, the scheme, name and port in the request's URI, whatever their case. On a server,
+    /// [`RequestHead::host`], which is the same over HTTP/1.1 and HTTP/2.
     pub fn host() -> Self {
         Self(Kind::Host(Arc::default()))
     }
@@ -137,6 +142,7 @@ impl Key {
             Kind::Global => Ok(KeyId::GLOBAL),
             Kind::Ip(client) => client.id(head).ok_or(Missing::Peer(client)),
             Kind::Host(hosts) => hosts.id(head.uri).ok_or(Missing::Value),
+            Kind::ServerName => head.host().map(|name| KeyId::of(&name)).ok_or(Missing::Value),
             Kind::Header(name) => header::id(name, head.headers).ok_or(Missing::Value),
             Kind::Custom(extractor) => extractor.extract(head).ok_or(Missing::Value),
             Kind::All(parts) => Self::find_all(parts, head),
@@ -160,6 +166,18 @@ impl Key {
             }
         }
         Err(why)
+    }
+
+    /// The key as a layer in `role` must read it.
+    pub(crate) fn in_role(self, role: Role) -> Self {
+        let each = |keys: Vec<Self>| keys.into_iter().map(|key| key.in_role(role)).collect();
+        Self(match self.0 {
+            Kind::Host(_) if role == Role::Inbound => Kind::ServerName,
+            Kind::Header(name) if role == Role::Inbound && name == HOST => Kind::ServerName,
+            Kind::All(parts) => Kind::All(each(parts)),
+            Kind::First(keys) => Kind::First(each(keys)),
+            other => other,
+        })
     }
 
     /// How this key, or any part of it, finds the client's address.

@@ -54,6 +54,7 @@ impl KeyIds for Key {
         }
         let id = match &self.0 {
             Kind::Global => Some(KeyId::GLOBAL),
+            Kind::ServerName => Some(host::id_of_server(text)),
             Kind::Host(_) => text.parse().ok().and_then(|uri| host::id(&uri)),
             Kind::Header(name) => header::id_of_value(name, text.as_bytes()),
             Kind::First(keys) => keys
