@@ -179,4 +179,6 @@ pub enum Gauge {
     Keys,
     /// Circuits of a breaker that are not closed.
     OpenCircuits,
+    /// Calls that an adaptive limit lets be in flight.
+    ConcurrencyLimit,
 }

@@ -88,7 +88,7 @@ fn retry_after(rejection: &Rejection) -> Option<(HeaderName, HeaderValue)> {
 #[inline]
 fn status_of(reason: Reason) -> (StatusCode, u8, &'static str) {
     match reason {
-        Reason::CircuitOpen | Reason::StoreUnavailable => {
+        Reason::CircuitOpen | Reason::Overloaded | Reason::StoreUnavailable => {
             (StatusCode::SERVICE_UNAVAILABLE, grpc::UNAVAILABLE, "Service Unavailable")
         }
         Reason::NoPeerAddress => {

@@ -32,6 +32,8 @@ const STORE_DOWN: Metric = Metric("weir_store_down", "Limiters that cannot reach
 const WAITERS: Metric = Metric("weir_waiters", "Calls in the queue");
 const KEYS: Metric = Metric("weir_keys", "Keys in the limiter's tables");
 const OPEN_CIRCUITS: Metric = Metric("weir_open_circuits", "Circuits that are open or half-open");
+const CONCURRENCY_LIMIT: Metric =
+    Metric("weir_concurrency_limit", "Calls that an adaptive limit lets be in flight");
 
 /// Each is looked up once, at first use and so after the application has installed its recorder.
 #[derive(Default)]
@@ -50,6 +52,7 @@ pub(super) struct Instruments {
     waiters: Share,
     keys: Share,
     open_circuits: Share,
+    limit: Share,
     next_sample: AtomicU64,
 }
 
@@ -128,6 +131,7 @@ impl Instruments {
             Gauge::Waiters => self.waiters.set(layer, name, WAITERS, value),
             Gauge::Keys => self.keys.set(layer, name, KEYS, value),
             Gauge::OpenCircuits => self.open_circuits.set(layer, name, OPEN_CIRCUITS, value),
+            Gauge::ConcurrencyLimit => self.limit.set(layer, name, CONCURRENCY_LIMIT, value),
         }
     }
 }
