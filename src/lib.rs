@@ -21,6 +21,10 @@ struct Choosing;
 struct CompileErrors;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/concurrency.md")]
+struct Concurrency;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/configuration.md")]
 struct Configuration;
 

@@ -4,7 +4,10 @@
 //! `cargo run --example pictures --features pictures`
 
 mod chart;
+mod overload;
 mod scenes;
+#[path = "../../tests/overload/simulation.rs"]
+mod simulation;
 mod speed;
 
 use std::path::Path;
@@ -15,6 +18,7 @@ async fn main() -> Result<(), tower_weir::BoxError> {
     speed::draw(include_str!("../../docs/performance.md"), &folder.join("speed.svg"))?;
     scenes::limiters().await?.draw(&folder.join("limiters.svg"))?;
     scenes::breaker().await?.draw(&folder.join("breaker.svg"))?;
+    tokio::task::spawn_blocking(overload::chart).await?.draw(&folder.join("overload.svg"))?;
     scenes::jitter().await?.draw(&folder.join("jitter.svg"))?;
     scenes::unknown_limit().await?.draw(&folder.join("unknown-limit.svg"))
 }

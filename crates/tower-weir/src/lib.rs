@@ -1,4 +1,5 @@
-//! Rate limit, token bucket, circuit breaker and retry layers for tower, axum, hyper and tonic.
+//! Rate limit, token bucket, concurrency limit, circuit breaker and retry layers for tower, axum,
+//! hyper and tonic.
 //!
 //! ```
 //! use tower::{ServiceBuilder, ServiceExt};
@@ -21,6 +22,7 @@
 //! |---|---|
 //! | [`RateLimitLayer`] | No period ever holds more than N calls. |
 //! | [`BurstBucketLayer`] | A burst at once, and then a steady rate. |
+//! | [`ConcurrencyLimitLayer`] | At most N calls in flight, or as many as a server can serve. |
 //! | [`CircuitBreakerLayer`] | A failing backend is left alone until probes find it healthy. |
 //! | [`JitterRetryLayer`] | Failed calls are repeated after random sleeps, within a budget. |
 //!
@@ -32,10 +34,11 @@
 //! | `inbound` | HTTP and gRPC servers | answers 429, 503 or a gRPC status | the inner service's |
 //! | `outbound` | HTTP and gRPC clients | waits; state is per host | [`Error`] |
 //!
-//! The options are on [`LimiterBuilder`], [`BreakerBuilder`] and [`RetryBuilder`]. `build()` checks
-//! them and creates the state, which every clone and every service of that layer shares. A layer's
-//! `handle()` shows that state and changes the settings while it runs, and `on_event` hears each
-//! [`Event`]. Time is tokio's, so tests on a paused clock need no set-up.
+//! The options are on [`LimiterBuilder`], [`ConcurrencyBuilder`], [`BreakerBuilder`] and
+//! [`RetryBuilder`]. `build()` checks them and creates the state, which every clone and every service
+//! of that layer shares. A layer's `handle()` shows that state and changes the settings while it
+//! runs, and `on_event` hears each [`Event`]. Time is tokio's, so tests on a paused clock need no
+//! set-up.
 //!
 //! # A server
 //!
@@ -115,6 +118,7 @@ pub use outbound::OutboundLayer;
 pub use policies::Policies;
 pub use tower_weir_burst_bucket::BurstBucketLayer;
 pub use tower_weir_circuit_breaker::CircuitBreakerLayer;
+pub use tower_weir_concurrency_limit::ConcurrencyLimitLayer;
 pub use tower_weir_core::Rate;
 pub use tower_weir_jitter_retry::JitterRetryLayer;
 pub use tower_weir_limiter::store;
@@ -127,8 +131,8 @@ pub use tower_weir_redis::redis;
 pub use self::fleets::*;
 #[doc(no_inline)]
 pub use self::{
-    breaking::*, composing::*, limiting::*, modes::*, observing::*, requests::*, results::*,
-    retrying::*,
+    breaking::*, composing::*, concurrency::*, limiting::*, modes::*, observing::*, requests::*,
+    results::*, retrying::*,
 };
 
 /// Both limiters: their builder, settings, handle and services.
@@ -140,6 +144,16 @@ pub mod limiting {
         Acquire, BackpressureFuture, BackpressureService, Cost, HostSnapshot, KeyHandle, Limit,
         LimitConfig, LimitSnapshot, LimiterBuilder, LimiterConfig, LimiterFuture, LimiterHandle,
         LimiterService, LimiterSnapshot, TierConfig, UnitCost,
+    };
+}
+
+/// The concurrency limit: its builder, settings, handle, service and slots.
+pub mod concurrency {
+    #[cfg(feature = "http")]
+    pub use tower_weir_concurrency_limit::SlotBody;
+    pub use tower_weir_concurrency_limit::{
+        ConcurrencyBuilder, ConcurrencyConfig, ConcurrencyFuture, ConcurrencyHandle,
+        ConcurrencyKeyHandle, ConcurrencyLimit, ConcurrencySnapshot, Slot,
     };
 }
 
