@@ -119,7 +119,10 @@ impl Algorithm for Metronome {
     type State = Schedule;
 
     fn new(rate: Rate, capacity: u32) -> Result<Self, ConfigError> {
-        Ok(Self { window: Window::new(rate, capacity)? })
+        // The window only guards mixed costs here, so it keeps the shortest log that it can.
+        let mut window = Window::new(rate, capacity)?;
+        window.merge_up_to = u64::MAX;
+        Ok(Self { window })
     }
 
     #[inline]

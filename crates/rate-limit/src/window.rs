@@ -1,8 +1,10 @@
-//! A sliding window over a short log of calls.
+//! A sliding window over a bounded log of calls.
 //!
-//! Up to 17 moments are kept exactly. Beyond that, two that fall in the same sixteenth of a period
-//! are merged into the later one, so a call is remembered for too long by less than a sixteenth,
-//! and never for too short.
+//! A log of up to 17 timestamps is exact. In a longer one, neighbouring calls share the later one's
+//! timestamp, so the earlier call counts for too long and never for too short. Two rules bound the
+//! error: the calls fall in the same sixteenth of a period, and less than 1% of the count is moved
+//! to any one timestamp. Only the oldest timestamp can hold calls that should have expired, so
+//! usage is overstated by less than 1%, and a count of up to 100 is exact.
 
 use std::time::Duration;
 
@@ -13,8 +15,12 @@ use tower_weir_limiter::algorithm::{Algorithm, Shape, Stamp};
 
 const SLICES: u64 = 16;
 
-/// A period touches at most this many slices, so of one entry more, two always share a slice.
-const MAX_ENTRIES: usize = SLICES as usize + 1;
+/// From this length on, entries are merged. A period touches at most this many slices, so of one
+/// entry more, two always share a slice.
+const EXACT_ENTRIES: usize = SLICES as usize + 1;
+
+/// Room for an entry for each 1% and each slice. Only an overdrawn log gets this long.
+const MAX_ENTRIES: usize = 127;
 
 /// The arithmetic of `RateLimitLayer::inbound`, for stores to test against.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +28,8 @@ pub struct Window {
     pub(crate) count: u32,
     pub(crate) period: Nanos,
     slice: Nanos,
+    /// Merging stops when an entry holds this many units.
+    pub(crate) merge_up_to: u64,
 }
 
 /// Recent calls, oldest first. A key that has called once, as in a flood, needs no allocation.
@@ -85,17 +93,20 @@ impl Window {
 
     fn push(&self, log: &mut Log, entry: Entry) {
         let entries = &mut log.0;
-        if entries.len() == MAX_ENTRIES {
-            let older = entries
-                .windows(2)
-                .position(|pair| self.share_a_slice(pair[0].at, pair[1].at))
-                .expect("a period touches no more slices than a log has entries");
+        let len = entries.len();
+        let may_merge = |pair: &[Entry]| {
+            (pair[0].units + pair[1].units <= self.merge_up_to || len >= MAX_ENTRIES)
+                && self.share_a_slice(pair[0].at, pair[1].at)
+        };
+        if len >= EXACT_ENTRIES
+            && let Some(older) = entries.windows(2).position(may_merge)
+        {
             let merged = entries.remove(older);
             entries[older].units += merged.units;
-        } else if entries.len() == entries.capacity() {
-            // One allocation for the life of the key.
-            let wanted = (self.count as usize).clamp(entries.len() + 1, MAX_ENTRIES);
-            entries.reserve_exact(wanted - entries.len());
+        } else if len == entries.capacity() {
+            // Most keys allocate once, and none for more entries than its count can fill.
+            let wanted = (2 * len).clamp(EXACT_ENTRIES, MAX_ENTRIES).min(self.count as usize);
+            entries.reserve_exact(wanted.saturating_sub(len).max(1));
         }
         entries.push(entry);
     }
@@ -113,7 +124,8 @@ impl Algorithm for Window {
 
     fn new(rate: Rate, _capacity: u32) -> Result<Self, ConfigError> {
         let period = nanos(rate.period());
-        Ok(Self { count: rate.count(), period, slice: period.div_ceil(SLICES) })
+        let merge_up_to = rate.count().div_ceil(100).into();
+        Ok(Self { count: rate.count(), period, slice: period.div_ceil(SLICES), merge_up_to })
     }
 
     #[inline]
@@ -133,10 +145,12 @@ impl Algorithm for Window {
     #[inline]
     fn charge(&self, log: &mut Log, now: Nanos, cost: u32, _queued: bool) -> Stamp {
         self.forget_expired(log, now);
-        let (units, full) = (u64::from(cost), log.0.len() == MAX_ENTRIES);
+        let (units, merging) = (u64::from(cost), log.0.len() >= EXACT_ENTRIES);
+        let has_room =
+            |last: &Entry| last.units < self.merge_up_to && self.share_a_slice(last.at, now);
         match log.0.last_mut() {
             _ if cost == 0 => {}
-            Some(last) if last.at == now || (full && self.share_a_slice(last.at, now)) => {
+            Some(last) if last.at == now || (merging && has_room(last)) => {
                 *last = Entry { at: now, units: last.units + units };
             }
             _ => self.push(log, Entry { at: now, units }),
@@ -186,7 +200,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_log_grows_once_to_the_room_that_it_needs_and_further_only_when_overdrawn() {
+    fn a_short_log_grows_once_to_the_room_that_it_needs_and_further_only_when_overdrawn() {
         for (count, expected) in [(3, [1, 3, 3, 4, 5]), (100, [1, 17, 17, 17, 17])] {
             let window = Window::new(Rate::per_second(count), count).unwrap();
             let mut log = Log::default();
@@ -196,5 +210,12 @@ mod tests {
             });
             assert_eq!(room, expected);
         }
+    }
+
+    #[test]
+    fn a_log_is_bounded_however_far_it_is_overdrawn() {
+        let (window, mut log) = (Window::new(Rate::per_second(50), 50).unwrap(), Log::default());
+        (0..1_000).for_each(|nth| _ = window.charge(&mut log, nth * 999_999, 1, false));
+        assert_eq!((log.0.capacity(), total(&log.0)), (MAX_ENTRIES, 1_000));
     }
 }

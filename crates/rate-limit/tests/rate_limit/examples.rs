@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tower_weir_core::internal::{Nanos, SECOND, TICK as MS};
+use tower_weir_core::internal::{Nanos, SECOND, TICK as MS, nanos};
 use tower_weir_limiter::algorithm::Algorithm;
 use tower_weir_rate_limit::{Metronome, Rate, Window};
 
@@ -53,7 +53,7 @@ fn a_longer_period_does_not_bring_back_calls_that_had_left() {
 
 /// A window of sixteen slices of a second, after calls of (millisecond, cost).
 fn sliced(calls: impl IntoIterator<Item = (u64, u32)>) -> (Window, Log) {
-    let (window, mut log) = fresh::<Window>(Rate::new(100, Duration::from_secs(16)));
+    let (window, mut log) = fresh::<Window>(Rate::new(1_000, Duration::from_secs(16)));
     for (at, cost) in calls {
         window.charge(&mut log, at * MS, cost, false);
     }
@@ -93,11 +93,29 @@ fn a_refunded_call_is_no_longer_one_of_the_seventeen() {
 #[test]
 fn a_stored_log_is_refused_unless_a_window_could_have_written_it() {
     let is_read = |moments: &[Nanos]| Log::from_calls(moments.iter().map(|&at| (at, 1))).is_some();
-    let moments = Vec::from_iter(0..18);
+    let moments = Vec::from_iter(0..128);
     assert_eq!(
         [&moments[1..], &moments, &[1, 1], &[2, 1]].map(is_read),
         [true, false, false, false]
     );
+}
+
+#[test]
+fn a_steady_client_just_under_its_limit_is_never_rejected() {
+    for (rate, permille) in [
+        (Rate::per_minute(100), 1_000),
+        (Rate::per_minute(100), 980),
+        (Rate::per_minute(101), 990),
+        (Rate::per_hour(5_000), 990),
+        (Rate::per_day(20_000), 990),
+    ] {
+        let (window, mut log) = fresh::<Window>(rate);
+        let gap = (nanos(rate.period()) * 1_000).div_ceil(u64::from(rate.count()) * permille);
+        for now in (0..3 * rate.count()).map(|nth| u64::from(nth) * gap) {
+            assert_eq!(window.wait(&log, now, 0, 1), 0, "{rate} at {now}");
+            window.charge(&mut log, now, 1, false);
+        }
+    }
 }
 
 /// The wait that follows a call which left `late` after it was due.

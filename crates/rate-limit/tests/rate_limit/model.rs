@@ -155,6 +155,24 @@ proptest! {
     }
 
     #[test]
+    fn a_window_overstates_usage_by_under_one_percent_whatever_the_pattern(
+        count in prop_oneof![18..=100u32, 101..400u32],
+        calls in prop::collection::vec((prop_oneof![0..30u64, 0..500u64], prop_oneof![5 => Just(1), 1 => 1..6u32]), 0..600),
+    ) {
+        let mut model = Reference { count, period: SECOND, calls: Vec::new(), worst_lateness: 0 };
+        let (window, mut log, mut now) = (model.algorithm::<Window>(), Default::default(), 0);
+        for (hundredths, cost) in calls {
+            now += model.time_for(1) / 100 * hundredths;
+            model.calls.retain(|call| now - call.0 < SECOND);
+            let excess = window.weight(&log, now) - model.used_within(SECOND, now);
+            prop_assert!(excess * 100 < count.into(), "{excess} too many");
+            if window.wait(&log, now, 0, cost) == 0 {
+                model.calls.push((now, cost, window.charge(&mut log, now, cost, false)));
+            }
+        }
+    }
+
+    #[test]
     fn a_metronome_never_exceeds_the_ceiling_and_waits_no_longer_than_its_gap_needs(
         settings in settings(), uptime in 0..10 * YEAR, steps in steps(),
     ) {

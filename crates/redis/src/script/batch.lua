@@ -12,7 +12,7 @@ for index = 2, #ARGV do
     local kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c
     kind, header, count, cost, gap_us, gap_part, stamp_us, stamp_part, a, b, c, at =
       unpack_from('<Bc13ddddddddd', text, at)
-    local shape = shapes[kind] or (kind == BUCKET and bucket()) or (kind == WINDOW and window(1))
+    local shape = shapes[kind] or (kind == BUCKET and bucket()) or (kind == WINDOW and window(1, 127))
       or metronome()
     shapes[kind] = shape
     template[#template + 1] = {

@@ -2,7 +2,7 @@
 local function metronome()
   local TICK, MAX_SLACK, STALL, LONG_GAP, MIN_CALLS = 1000, 17000, 20000, 100000, 4
   local DUE_US, DUE_PART, SLACK, LAST_COST, UNEVEN_UNTIL = 2, 3, 4, 5, 6
-  local shape, ceiling = {}, window(6)
+  local shape, ceiling = {}, window(6, 17, math.huge)
 
   local function is_due_by(schedule, moment)
     return schedule[DUE_US] < moment or (schedule[DUE_US] == moment and schedule[DUE_PART] == 0)

@@ -1,7 +1,8 @@
 -- Mirrors `Window` in tower-weir-rate-limit. `t.log` is the entry's fields: `lead` of them that
 -- belong to the shape, of which the first is the time of writing, and then moment, units, ...
-local function window(lead)
-  local shape, first, longest = {}, lead + 1, lead + 2 * 17
+-- `merge_up_to` replaces the usual 1% of the count.
+local function window(lead, max_entries, merge_up_to)
+  local shape, first, exact, longest = {}, lead + 1, lead + 2 * 17, lead + 2 * max_entries
   local fmod, remove = math.fmod, table.remove
 
   local function forget_expired(t, span)
@@ -54,18 +55,22 @@ local function window(lead)
     forget_expired(t, t.span)
     local log, now, units = t.log, t.now, calls * t.cost
     if units == 0 then return end
-    local n = #log
-    if n > lead and (log[n - 1] == now or (n == longest and share_a_slice(t, log[n - 1], now))) then
+    local n, most = #log, merge_up_to or math.ceil(t.count / 100)
+    local has_room = n >= exact and log[n] < most and share_a_slice(t, log[n - 1], now)
+    if has_room or (n > lead and log[n - 1] == now) then
       log[n - 1], log[n] = now, log[n] + units
       return
     end
-    if n == longest then
-      local i = first
-      while i < n - 3 and not share_a_slice(t, log[i], log[i + 2]) do i = i + 2 end
-      log[i + 3] = log[i + 3] + log[i + 1]
-      remove(log, i)
-      remove(log, i)
-      n = n - 2
+    for i = first, n >= exact and n - 3 or 0, 2 do
+      local small = log[i + 1] + log[i + 3] <= most or n == longest
+      -- A damaged log may have no two entries in one slice, and must still not outgrow its bound.
+      if small and share_a_slice(t, log[i], log[i + 2]) or i == longest - 3 then
+        log[i + 3] = log[i + 3] + log[i + 1]
+        remove(log, i)
+        remove(log, i)
+        n = n - 2
+        break
+      end
     end
     log[n + 1], log[n + 2] = now, units
   end

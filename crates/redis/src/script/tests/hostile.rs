@@ -31,7 +31,7 @@ fn value(rule: Rule) -> impl Strategy<Value = Vec<u8>> {
         2 => rules(rule.shape).prop_map(|other| header(other.rate)),
         1 => any::<[u8; 13]>().prop_map(|mut head| { head[0] %= 3; head }),
     ];
-    let calls = prop_oneof![4 => 0..3usize, 1 => 16..19usize];
+    let calls = prop_oneof![4 => 0..3usize, 1 => 16..19usize, 1 => 126..128usize];
     let fields = calls.prop_flat_map(move |calls| match rule.shape {
         Shape::Bucket => vec(field(), 3),
         Shape::Window => vec(field(), 1 + 2 * calls),

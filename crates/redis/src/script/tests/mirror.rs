@@ -244,6 +244,27 @@ fn the_script_decides_as_the_window_does() {
 
 #[test]
 #[ignore = "needs redis-server; run tests/run"]
+fn the_script_merges_a_long_log_as_the_window_does() {
+    let mut harness = Harness::start();
+    for count in [60, 250, 700] {
+        let rule = Rule { shape: Shape::Window, rate: Rate::per_minute(count), capacity: count };
+        let step = |nth: u64| {
+            let cost = Cost::Units([1, 1, 3, 1, 2, 9, 1][nth as usize % 7]);
+            let step = match nth {
+                300..500 => Step::Force(cost),
+                _ if nth.is_multiple_of(11) => {
+                    Step::Refund { back: 2, halve: nth.is_multiple_of(2) }
+                }
+                _ => Step::Take { cost, calls: 1, from_line: false },
+            };
+            (Lapse::Micros(1 + nth * 7_919 % 300_000), step)
+        };
+        compare::<Window>(&mut harness, [rule; 2], (0..900).map(step).collect());
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; run tests/run"]
 fn the_script_decides_as_the_metronome_does() {
     holds_for::<Metronome>();
 }
