@@ -28,6 +28,11 @@ impl FromStr for Rate {
 }
 
 fn parse(text: &str) -> Result<Rate, &'static str> {
+    let is_rate = |part: &&str| part.contains('/') || part.to_lowercase().contains("per");
+    if text.split([',', ';']).filter(is_rate).count() > 1 {
+        return Err("one rate: put each further limit under `and`, as in \
+                    `and.hourly.rate = \"100/hour\"`");
+    }
     if text.contains(',') {
         return Err("written without a comma, which is ambiguous: `1.5/s` or `1_500/s`");
     }

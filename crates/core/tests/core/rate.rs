@@ -41,6 +41,7 @@ fn an_unclear_rate_is_refused_with_the_cause_and_a_right_form() {
     for (texts, cause) in [
         (&["", "100", "/s", "five/s", "-5/s", "1e3/s", "1.2.3/s", "5 cats/s"][..], "such as `5/s`"),
         (&["1,5/s", "1,000/day"], "without a comma"),
+        (&["100/hour,10/second", "100 per hour; 10 per second", "1/s, 1,000/day"], "under `and`"),
         (&["1.500/s", "100.000/day"], "may group thousands"),
         (&["5/M", "5/1M "], "minutes or months"),
         (&["5/", "5/10", "5/month", "5/s/s"], "a period in ms, s, min"),
