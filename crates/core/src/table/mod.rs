@@ -1,6 +1,7 @@
 //! Per-key state that stays within a bound, whoever chooses the keys.
 
 mod shard;
+mod slot;
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -24,6 +25,12 @@ pub trait EvictionPolicy: Clone {
     /// The state of one key.
     type State;
 
+    /// Whether the newest quarter of the keys outranks all others.
+    ///
+    /// A rate limit needs this. Without it, a table full of heavy keys drops each new key before its
+    /// second call, so new keys are never limited.
+    const KEEPS_NEW_KEYS: bool = false;
+
     /// The state of a key that the table does not know.
     fn fresh(&self) -> Self::State;
 
@@ -37,7 +44,7 @@ pub trait EvictionPolicy: Clone {
 pub struct Bound {
     /// The most keys to hold.
     pub max_keys: usize,
-    /// When full, reject new keys instead of evicting keys that weigh no more than they do.
+    /// When full, reject new keys instead of evicting keys that rank no higher.
     pub reject_new_keys: bool,
 }
 
@@ -50,8 +57,8 @@ pub fn check_max_keys(max_keys: usize) -> Result<(), ConfigError> {
 /// A concurrent map that grows with use and cleans itself as keys arrive.
 ///
 /// It is split into shards of a few thousand keys, so that no call pays for more than one of them
-/// growing or being swept. Keys are kept as 64-bit fingerprints under a random seed: a new key
-/// shares an entry with one of a million others once in 10¹³ times, and cannot aim for it.
+/// growing or being swept. Keys are kept as 60-bit fingerprints under a random seed: a new key
+/// shares an entry with one of a million others once in 10¹² times, and cannot aim for it.
 pub struct KeyTable<P: EvictionPolicy> {
     hasher: SeedableRandomState,
     shards: Box<[CachePadded<Mutex<Shard<P>>>]>,
@@ -67,7 +74,8 @@ impl<P: EvictionPolicy> KeyTable<P> {
         Self {
             hasher: SeedableRandomState::with_seed(seed, SharedSeed::global_random()),
             shards: (0..shards)
-                .map(|_| CachePadded::new(Mutex::new(Shard::new(policy.clone()))))
+                .map(|_| Shard::new(policy.clone(), bound.max_keys / shards))
+                .map(|shard| CachePadded::new(Mutex::new(shard)))
                 .collect(),
             occupancy: CachePadded::new(Occupancy::new(bound)),
         }
@@ -83,6 +91,25 @@ impl<P: EvictionPolicy> KeyTable<P> {
         key: KeyId,
         now: Nanos,
         visit: impl FnOnce(&P, &mut P::State, Nanos) -> T,
+    ) -> Option<T> {
+        self.update_and_mark(
+            key,
+            now,
+            #[inline(always)]
+            |policy, state, now| (visit(policy, state, now), false),
+        )
+    }
+
+    /// As [`update`](Self::update), where `visit` also says whether to mark the key.
+    ///
+    /// A marked key outranks unmarked ones until its weight is zero. A limiter marks the keys that it
+    /// rejects, so that a flood of keys with as much usage does not get them forgiven.
+    #[inline(always)]
+    pub fn update_and_mark<T>(
+        &self,
+        key: KeyId,
+        now: Nanos,
+        visit: impl FnOnce(&P, &mut P::State, Nanos) -> (T, bool),
     ) -> Option<T> {
         let fingerprint = self.hasher.hash_one(key);
         // hashbrown uses the lowest bits and the top seven; the shard comes from those between.

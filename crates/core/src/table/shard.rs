@@ -2,6 +2,7 @@
 
 use hashbrown::HashTable;
 
+use super::slot::{self, Rank, Slot};
 use super::{Bound, EvictionPolicy};
 use crate::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::time::{Nanos, SECOND};
@@ -15,7 +16,10 @@ pub(super) const MEAN_KEYS: usize = 3_300;
 /// A sweep frees one part in this many, so its cost per new key is constant.
 const BATCH: usize = 16;
 
-/// Extra slots for new keys that find the shard full of heavier ones.
+/// Keys age each time that a batch of new ones has arrived, so the newest 4/16 to 5/16 count as new.
+const YOUTH: u64 = 5;
+
+/// Extra slots for new keys that find the shard full of keys which outrank them.
 const OVERFLOW: usize = 16;
 
 /// How often a shard that is receiving new keys drops its refilled ones. Any sooner, and
@@ -43,30 +47,36 @@ impl Occupancy {
     }
 }
 
-/// The fingerprint is in bytes, so that it forces no padding on the entry.
-type Slot<P> = ([u8; 8], <P as EvictionPolicy>::State);
-
-fn hash<T>(slot: &([u8; 8], T)) -> u64 {
-    u64::from_ne_bytes(slot.0)
-}
-
 /// Laid out in this order so that a hit touches as few cache lines as it can.
 #[repr(C)]
 pub(super) struct Shard<P: EvictionPolicy> {
     latest: Nanos,
-    entries: HashTable<Slot<P>>,
+    entries: HashTable<Slot<P::State>>,
     policy: P,
     /// Without it, a new key that may evict nobody would be dropped at once, and so be unlimited.
-    overflow: Vec<Slot<P>>,
+    overflow: Vec<Slot<P::State>>,
     swept_at: Nanos,
     /// How many new keys must arrive before the next sweep, after one that freed little.
     skip_sweeps: usize,
+    /// The mean number of keys in a shard of the full table.
+    share: usize,
+    /// New keys since the others last aged.
+    arrivals: usize,
 }
 
 impl<P: EvictionPolicy> Shard<P> {
-    pub(super) fn new(policy: P) -> Self {
+    pub(super) fn new(policy: P, share: usize) -> Self {
         let (entries, overflow) = (HashTable::new(), Vec::new());
-        Self { latest: 0, entries, policy, overflow, swept_at: 0, skip_sweeps: 0 }
+        Self {
+            latest: 0,
+            entries,
+            policy,
+            overflow,
+            swept_at: 0,
+            skip_sweeps: 0,
+            share,
+            arrivals: 0,
+        }
     }
 
     #[inline(always)]
@@ -75,25 +85,26 @@ impl<P: EvictionPolicy> Shard<P> {
         fingerprint: u64,
         now: Nanos,
         occupancy: &Occupancy,
-        visit: impl FnOnce(&P, &mut P::State, Nanos) -> T,
+        visit: impl FnOnce(&P, &mut P::State, Nanos) -> (T, bool),
     ) -> Option<T> {
         let now = self.advance(now);
-        match self.entries.find_mut(fingerprint, |slot| hash(slot) == fingerprint) {
-            Some(slot) => Some(visit(&self.policy, &mut slot.1, now)),
-            None => self.update_new(fingerprint, now, occupancy, visit),
+        let hash = slot::hash(fingerprint);
+        match self.entries.find_mut(hash, |slot| slot.hash() == hash) {
+            Some(slot) => Some(slot.visit(&self.policy, now, visit)),
+            None => self.update_new(hash, now, occupancy, visit),
         }
     }
 
     #[inline(never)]
     fn update_new<T>(
         &mut self,
-        fingerprint: u64,
+        hash: u64,
         now: Nanos,
         occupancy: &Occupancy,
-        visit: impl FnOnce(&P, &mut P::State, Nanos) -> T,
+        visit: impl FnOnce(&P, &mut P::State, Nanos) -> (T, bool),
     ) -> Option<T> {
-        if let Some(slot) = self.overflow.iter_mut().find(|slot| hash(slot) == fingerprint) {
-            return Some(visit(&self.policy, &mut slot.1, now));
+        if let Some(slot) = self.overflow.iter_mut().find(|slot| slot.hash() == hash) {
+            return Some(slot.visit(&self.policy, now, visit));
         }
         if occupancy.bound.reject_new_keys {
             self.make_room(now, occupancy, None);
@@ -101,14 +112,18 @@ impl<P: EvictionPolicy> Shard<P> {
                 return None;
             }
         }
-        let mut entry = self.policy.fresh();
-        let result = visit(&self.policy, &mut entry, now);
-        let weight = self.policy.weight(&entry, now);
-        if weight > 0 {
+        let youth = if P::KEEPS_NEW_KEYS && self.share >= BATCH { YOUTH } else { 0 };
+        let mut slot = Slot::new(hash, youth, self.policy.fresh());
+        let result = slot.visit(&self.policy, now, visit);
+        let rank = rank(&self.policy, &slot, now);
+        if rank.weight > 0 {
             if !occupancy.bound.reject_new_keys {
-                self.make_room(now, occupancy, Some(weight));
+                self.make_room(now, occupancy, Some(rank));
             }
-            self.insert((fingerprint.to_ne_bytes(), entry), now, occupancy);
+            self.insert(slot, now, occupancy);
+            if youth > 0 {
+                self.count_arrival();
+            }
         }
         Some(result)
     }
@@ -121,10 +136,18 @@ impl<P: EvictionPolicy> Shard<P> {
     ) {
         let now = self.advance(now);
         let next = next(&self.policy);
-        for (_, entry) in self.entries.iter_mut().chain(&mut self.overflow) {
-            visit(&self.policy, &next, entry, now);
+        for slot in self.entries.iter_mut().chain(&mut self.overflow) {
+            visit(&self.policy, &next, &mut slot.state, now);
         }
         self.policy = next;
+    }
+
+    fn count_arrival(&mut self) {
+        self.arrivals += 1;
+        if self.arrivals == self.share / BATCH {
+            self.arrivals = 0;
+            self.entries.iter_mut().chain(&mut self.overflow).for_each(Slot::age);
+        }
     }
 
     #[inline]
@@ -137,39 +160,45 @@ impl<P: EvictionPolicy> Shard<P> {
         self.entries.len() >= MAX_KEYS || occupancy.len() >= occupancy.bound.max_keys
     }
 
-    fn make_room(&mut self, now: Nanos, occupancy: &Occupancy, newcomer: Option<u64>) {
+    /// How many keys to evict at once. Larger shards give up more, which keeps the shards even.
+    fn batch(&self) -> usize {
+        let (len, usual) = (self.entries.len(), self.share.div_ceil(BATCH));
+        (len + usual).saturating_sub(self.share).max(usual.div_ceil(4)).min(len)
+    }
+
+    fn make_room(&mut self, now: Nanos, occupancy: &Occupancy, new_key: Option<Rank>) {
         let full = self.is_full(occupancy);
         self.skip_sweeps = self.skip_sweeps.saturating_sub(1);
         let since_sweep = now - self.swept_at;
         if since_sweep >= SWEEP_EVERY || (full && (self.skip_sweeps == 0 || since_sweep >= SECOND))
         {
-            let batch = self.entries.len().div_ceil(BATCH);
-            let fruitless = self.sweep(now, occupancy, newcomer.filter(|_| full)) * 2 < batch;
+            let batch = self.batch();
+            let fruitless = self.sweep(now, occupancy, new_key.filter(|_| full)) * 2 < batch;
             self.skip_sweeps = if full && fruitless { batch } else { 0 };
         }
     }
 
-    /// Drops refilled keys and, for a `newcomer`, a batch of the lightest that weigh no more.
+    /// Drops refilled keys and, for a `new_key`, a batch of the lowest that rank no higher.
     /// Returns how many went.
     pub(super) fn sweep(
         &mut self,
         now: Nanos,
         occupancy: &Occupancy,
-        newcomer: Option<u64>,
+        new_key: Option<Rank>,
     ) -> usize {
         let now = self.advance(now);
         let (before, capacity) = (self.entries.len(), self.entries.capacity());
-        let batch = before.div_ceil(BATCH);
+        let batch = self.batch();
 
         // Rebuilt, not pruned in place: hashbrown's tombstones would make it grow under churn.
         let mut kept = Vec::with_capacity(before);
-        let weighed = self.entries.drain().map(|slot| (self.policy.weight(&slot.1, now), slot));
-        kept.extend(weighed.filter(|(weight, _)| *weight > 0));
+        let ranked = self.entries.drain().map(|slot| (rank(&self.policy, &slot, now), slot));
+        kept.extend(ranked.filter(|(rank, _)| rank.weight > 0));
 
         let wanted = batch.saturating_sub(before - kept.len());
-        if let Some(newcomer) = newcomer.filter(|_| wanted > 0) {
-            kept.select_nth_unstable_by_key(wanted - 1, |(weight, _)| *weight);
-            kept.extract_if(..wanted, |(weight, _)| *weight <= newcomer).for_each(drop);
+        if let Some(new_key) = new_key.filter(|_| wanted > 0) {
+            kept.select_nth_unstable_by_key(wanted - 1, |(rank, _)| *rank);
+            kept.extract_if(..wanted, |(rank, _)| *rank <= new_key).for_each(drop);
         }
 
         let freed = before - kept.len();
@@ -180,27 +209,31 @@ impl<P: EvictionPolicy> Shard<P> {
             self.entries = HashTable::with_capacity(kept.len() * 2);
         }
         for (_, slot) in kept {
-            self.entries.insert_unique(hash(&slot), slot, hash);
+            self.entries.insert_unique(slot.hash(), slot, Slot::hash);
         }
         for slot in std::mem::take(&mut self.overflow) {
-            if self.policy.weight(&slot.1, now) > 0 {
+            if self.policy.weight(&slot.state, now) > 0 {
                 self.insert(slot, now, occupancy);
             }
         }
         freed
     }
 
-    fn insert(&mut self, slot: Slot<P>, now: Nanos, occupancy: &Occupancy) {
+    fn insert(&mut self, slot: Slot<P::State>, now: Nanos, occupancy: &Occupancy) {
         if self.entries.len() < MAX_KEYS && occupancy.try_add() {
-            self.entries.insert_unique(hash(&slot), slot, hash);
+            self.entries.insert_unique(slot.hash(), slot, Slot::hash);
         } else if self.overflow.len() < OVERFLOW {
             self.overflow.push(slot);
-        } else if let Some(lightest) =
-            self.overflow.iter_mut().min_by_key(|held| self.policy.weight(&held.1, now))
+        } else if let Some(lowest) =
+            self.overflow.iter_mut().min_by_key(|held| rank(&self.policy, held, now))
         {
-            *lightest = slot;
+            *lowest = slot;
         }
     }
+}
+
+fn rank<P: EvictionPolicy>(policy: &P, slot: &Slot<P::State>, now: Nanos) -> Rank {
+    slot.rank(policy.weight(&slot.state, now))
 }
 
 /// How much memory a shard takes, which its decisions do not show.
@@ -226,10 +259,10 @@ mod tests {
 
     /// Offered 4,000 keys, each lighter than the last: key `n` refills at `4,000 - n`.
     fn overfilled() -> (Shard<Debts>, Occupancy) {
-        let mut shard = Shard::new(Debts);
+        let mut shard = Shard::new(Debts, MEAN_KEYS);
         let occupancy = Occupancy::new(Bound { max_keys: 1_000_000, reject_new_keys: false });
         for n in 0..4_000 {
-            shard.update(n, 0, &occupancy, |_, until, _| *until = 4_000 - n);
+            shard.update(n, 0, &occupancy, |_, until, _| (*until = 4_000 - n, false));
         }
         (shard, occupancy)
     }

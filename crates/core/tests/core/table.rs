@@ -164,6 +164,63 @@ fn a_revision_reaches_every_entry() {
     assert_eq!(table.remembered(0..10_001, 5), 10_001);
 }
 
+/// An entry is the number of calls admitted, as under a limit whose period is long.
+#[derive(Clone)]
+struct Calls;
+
+impl EvictionPolicy for Calls {
+    type State = u32;
+
+    const KEEPS_NEW_KEYS: bool = true;
+
+    fn fresh(&self) -> u32 {
+        0
+    }
+
+    fn weight(&self, calls: &u32, _: Nanos) -> u64 {
+        (*calls).into()
+    }
+}
+
+/// How many calls are admitted when the `keys` take turns for so many `rounds`.
+fn admitted(table: &KeyTable<Calls>, limit: u32, keys: std::ops::Range<u32>, rounds: u32) -> usize {
+    let call = |key: &u32| {
+        let admit = table.update_and_mark(KeyId::from_bits((*key).into()), 0, |_, calls, _| {
+            let fits = *calls < limit;
+            *calls += u32::from(fits);
+            (fits, !fits)
+        });
+        admit.unwrap()
+    };
+    (0..rounds).flat_map(|_| keys.clone()).filter(call).count()
+}
+
+fn limit_table(max_keys: usize) -> KeyTable<Calls> {
+    KeyTable::new(Calls, Bound { max_keys, reject_new_keys: false })
+}
+
+#[test]
+fn new_keys_are_limited_in_a_table_full_of_heavier_or_marked_ones() {
+    for (earlier_calls, new_keys) in [(2, 100), (2, 2_000), (6, 2_000)] {
+        let table = limit_table(10_000);
+        (0..10_500).for_each(|key| _ = admitted(&table, 5, key..key + 1, earlier_calls));
+        assert_eq!(admitted(&table, 5, 20_000..20_000 + new_keys, 20), 5 * new_keys as usize);
+        assert!(table.len() <= 10_000);
+    }
+}
+
+#[test]
+fn a_flood_of_new_keys_evicts_neither_marked_keys_nor_heavier_ones() {
+    for (max_keys, known) in [(10_000, 5_000), (100, 50), (4, 4)] {
+        for (limit, earlier_calls, left) in [(1, 2, 0), (3, 2, 1)] {
+            let table = limit_table(max_keys);
+            admitted(&table, limit, 0..known, earlier_calls);
+            assert_eq!(admitted(&table, limit, 10_000..60_000, 1), 50_000);
+            assert_eq!(admitted(&table, limit, 0..known, 3), left * known as usize);
+        }
+    }
+}
+
 struct Value(u64);
 
 impl Weighed for Value {
