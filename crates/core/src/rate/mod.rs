@@ -24,6 +24,9 @@ pub struct Rate {
     period: Duration,
 }
 
+/// The mean length of a Gregorian month, which stands for "a calendar month".
+const MONTH: Duration = Duration::from_secs(2_629_746);
+
 /// Each unit's length in nanoseconds and its spellings, the written one first. Longest first.
 const UNITS: [(u128, &[&str]); 8] = [
     (604_800_000_000_000, &["week", "weeks", "w"]),
@@ -62,6 +65,18 @@ impl Rate {
         Self::new(count, Duration::from_secs(86_400))
     }
 
+    /// `count` per calendar month, which a `RateLimitLayer` needs the feature `calendar` for.
+    ///
+    /// Its [`period`](Self::period) is a mean month, 30.44 days, and a bucket refills at that pace.
+    pub const fn per_month(count: u32) -> Self {
+        Self::new(count, MONTH)
+    }
+
+    /// Whether this is a rate [per month](Self::per_month).
+    pub fn is_monthly(self) -> bool {
+        self.period == MONTH
+    }
+
     /// The calls allowed in one period.
     pub const fn count(self) -> u32 {
         self.count
@@ -82,6 +97,9 @@ pub fn check_rate(rate: Rate) -> Result<(), ConfigError> {
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_monthly() {
+            return write!(f, "{}/month", self.count);
+        }
         let period = self.period.as_nanos();
         let whole = UNITS.iter().find(|(unit, _)| period >= *unit && period.is_multiple_of(*unit));
         match whole.map_or((0, "s"), |(unit, names)| (period / unit, names[0])) {

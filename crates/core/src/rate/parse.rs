@@ -37,7 +37,7 @@ fn parse(text: &str) -> Result<Rate, &'static str> {
         return Err("written without a comma, which is ambiguous: `1.5/s` or `1_500/s`");
     }
     if text.trim_end().strip_suffix('M').is_some_and(|rest| !rest.ends_with(char::is_alphabetic)) {
-        return Err("written without `M`, which may be minutes or months: `5/min` or `5/30days`");
+        return Err("written without `M`, which may be minutes or months: `5/min` or `5/month`");
     }
     let text = text.to_lowercase();
     let (count, period) = text.split_once('/').or_else(|| text.split_once("per")).ok_or(FORM)?;
@@ -50,10 +50,16 @@ fn parse(text: &str) -> Result<Rate, &'static str> {
 
     let (length, unit) = split_number(period);
     let (length, length_scale) = if length.is_empty() { (1, 1) } else { decimal(length)? };
-    let (unit, _) = UNITS
-        .iter()
-        .find(|(_, names)| names.contains(&unit))
-        .ok_or("over a period in ms, s, min, h, days or weeks, such as `5/s` or `1000/30days`")?;
+    if ["month", "months", "mo"].contains(&unit) {
+        if length != length_scale || !count.is_multiple_of(count_scale) {
+            return Err("a whole count for one month, such as `10000/month`, or else in days");
+        }
+        let count = u32::try_from(count / count_scale).ok().filter(|count| *count > 0);
+        return count.map(Rate::per_month).ok_or(RANGE);
+    }
+    let (unit, _) = UNITS.iter().find(|(_, names)| names.contains(&unit)).ok_or(
+        "over a period in ms, s, min, h, days or weeks, or a month, such as `5/s` or `1000/30days`",
+    )?;
 
     // A fractional count stretches the period until it is whole: 2.5/s is 5 per 2 s.
     let common = gcd(count, count_scale);

@@ -19,6 +19,8 @@ fn rates_are_read_as_people_type_them() {
         ("100 Requests PER 5 minutes", per(100, 300)),
         ("5000/Hour", Rate::per_hour(5000)),
         ("1_000/day", Rate::per_day(1000)),
+        ("10000/month", Rate::per_month(10_000)),
+        ("5 per 1 Month", Rate::per_month(5)),
         ("2/week", per(2, 604_800)),
         ("  3 / 10 s ", per(3, 10)),
         ("0.5/s", per(1, 2)),
@@ -44,10 +46,11 @@ fn an_unclear_rate_is_refused_with_the_cause_and_a_right_form() {
         (&["100/hour,10/second", "100 per hour; 10 per second", "1/s, 1,000/day"], "under `and`"),
         (&["1.500/s", "100.000/day"], "may group thousands"),
         (&["5/M", "5/1M "], "minutes or months"),
-        (&["5/", "5/10", "5/month", "5/s/s"], "a period in ms, s, min"),
+        (&["5/", "5/10", "5/year", "5/s/s"], "a period in ms, s, min"),
+        (&["5/2months", "1.5/month"], "a whole count for one month"),
         (&["1/1.5ns"], "whole number of nanoseconds"),
         (
-            &["0/s", "5/0s", "4294967296/s", "1/36601days", "99999999999999999999/s"],
+            &["0/s", "0/month", "5/0s", "4294967296/s", "1/36601days", "99999999999999999999/s"],
             "between 1 and",
         ),
         (&["0.0000000000000000001/18446744073709551615weeks"], "between 1 and"),
@@ -69,7 +72,9 @@ fn a_huge_text_is_refused_without_being_repeated() {
 
 #[test]
 fn a_rate_is_written_in_its_largest_whole_unit() {
-    for text in ["5/s", "100/min", "3/90s", "7/2h", "1/day", "1/week", "9/1500ms", "1/7ns"] {
+    for text in
+        ["5/s", "100/min", "3/90s", "7/2h", "1/day", "1/week", "8/month", "9/1500ms", "1/7ns"]
+    {
         let rate: Rate = text.parse().unwrap();
         assert_eq!((rate.to_string(), format!("{rate:?}")), (text.into(), text.into()));
     }
