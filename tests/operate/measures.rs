@@ -36,13 +36,18 @@ async fn every_event_is_measured_under_the_name_that_the_manual_gives() {
     store_outage(nobody).await;
     outage(nobody).await;
     let expected = r#"
+weir_admitted_total{layer="burst_bucket",name="burst_bucket"} 1
+weir_admitted_total{layer="burst_bucket",name="fleet"} 6
+weir_admitted_total{layer="rate_limit",name="jobs"} 2
 weir_circuit_transitions_total{layer="circuit_breaker",name="billing",to="closed"} 1
 weir_circuit_transitions_total{layer="circuit_breaker",name="billing",to="half_open"} 1
 weir_circuit_transitions_total{layer="circuit_breaker",name="billing",to="open"} 1
 weir_gave_up_total{layer="jitter_retry",name="billing",why="refused"} 1
 weir_open_circuits{layer="circuit_breaker",name="billing"} 0
+weir_refused_total{layer="burst_bucket",name="fleet",reason="over_limit"} 0
 weir_refused_total{layer="circuit_breaker",name="billing",reason="circuit_open"} 1
-weir_refused_total{layer="rate_limit",name="jobs",reason="over_limit"} 1
+weir_refused_total{layer="rate_limit",name="jobs",limit="daily",reason="over_limit"} 1
+weir_refused_total{layer="rate_limit",name="jobs",reason="over_limit"} 0
 weir_retries_total{layer="jitter_retry",name="billing"} 2
 weir_retry_delay_seconds_count{layer="jitter_retry",name="billing"} 2
 weir_retry_delay_seconds_sum{layer="jitter_retry",name="billing"} 3
@@ -54,6 +59,11 @@ weir_would_refuse_total{layer="burst_bucket",name="burst_bucket",reason="over_li
     let mut scraped = samples(&recorder, "weir_");
     scraped.retain(|sample| !sample.starts_with("weir_keys"));
     assert_eq!(scraped, Vec::from_iter(expected.lines().skip(1)));
+
+    let strict = RateLimitLayer::builder(Rate::per_hour(1)).key(|key: &String| key.clone());
+    let key = strict.ban(Rate::per_hour(1), ms(9)).build().unwrap().handle().key("a");
+    (0..2).for_each(|_| _ = key.try_acquire(1));
+    assert_eq!(value(&recorder, "weir_bans_total"), 1.0);
 
     pushback(nobody).await;
     let pauses = value(&recorder, "weir_pause_seconds_count");
@@ -153,13 +163,63 @@ async fn the_count_of_keys_follows_traffic_within_a_second() {
     assert_eq!(value(&recorder, "weir_keys"), 3.0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_share_of_rejected_calls_can_be_drawn_from_the_start_for_each_limit_and_tier() {
+    let recorder = recorder();
+    let _guard = set_default_local_recorder(&recorder);
+    let limit = BurstBucketLayer::inbound(Rate::per_hour(1), 2)
+        .name("api")
+        .key(Key::header("x-key").unwrap())
+        .tier("pro", Rate::per_hour(1), 9)
+        .tier_by(|request| request.headers.get("x-key")?.to_str().ok())
+        .and("daily", RateLimitLayer::limit(Rate::per_day(4)));
+    let server = limit.build().unwrap().layer(answering(200));
+    let counts = || {
+        let samples = [samples(&recorder, "weir_admitted"), samples(&recorder, "weir_refused")];
+        samples.concat().join("\n").replace(r#"layer="burst_bucket",name="api""#, "..")
+    };
+    let expected = |[free, pro, daily_pro, own]: [u32; 4]| {
+        format!(
+            r#"weir_admitted_total{{..,tier="pro"}} {pro}
+weir_admitted_total{{..}} {free}
+weir_refused_total{{..,limit="daily",reason="over_limit"}} 0
+weir_refused_total{{..,limit="daily",tier="pro",reason="over_limit"}} {daily_pro}
+weir_refused_total{{..,reason="over_limit"}} {own}
+weir_refused_total{{..,tier="pro",reason="over_limit"}} 0"#
+        )
+    };
+    assert_eq!(counts(), expected([0; 4]));
+    for key in ["free", "pro"].repeat(5) {
+        let request = http::Request::get("/").header("x-key", key).body(()).unwrap();
+        server.clone().oneshot(request).await.unwrap();
+    }
+    assert_eq!(counts(), expected([2, 4, 1, 3]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_load_admitted_calls_are_counted_in_batches_and_none_is_lost() {
+    let recorder = recorder();
+    let _guard = set_default_local_recorder(&recorder);
+    let limit = BurstBucketLayer::builder(Rate::per_hour(1), 99_999).build().unwrap().handle();
+    let admit = |calls| (0..calls).for_each(|_| limit.try_acquire(1).unwrap());
+    admit(5_000);
+    assert_eq!(value(&recorder, "weir_admitted_total"), 4_992.0);
+    sleep(ms(1_000)).await;
+    admit(1);
+    assert_eq!(value(&recorder, "weir_admitted_total"), 5_001.0);
+    admit(2_000);
+    drop(limit);
+    assert_eq!(value(&recorder, "weir_admitted_total"), 7_001.0);
+}
+
 #[test]
 fn a_name_stays_inside_its_label() {
     let recorder = recorder();
     let _guard = set_default_local_recorder(&recorder);
     let limit = RateLimitLayer::builder(Rate::per_hour(1)).name("x\"} 9\nweir_refused_total{a=\"");
     limit.build().unwrap().handle().try_acquire(2).unwrap_err();
-    let labels =
-        r#"layer="rate_limit",name="x\"} 9\nweir_refused_total{a=\"",reason="cost_too_high""#;
-    assert_eq!(samples(&recorder, "weir_refused"), [format!("weir_refused_total{{{labels}}} 1")]);
+    let labels = r#"layer="rate_limit",name="x\"} 9\nweir_refused_total{a=\"""#;
+    let series = |(reason, n)| format!(r#"weir_refused_total{{{labels},reason="{reason}"}} {n}"#);
+    let expected = [("cost_too_high", 1), ("over_limit", 0)].map(series);
+    assert_eq!(samples(&recorder, "weir_refused"), expected);
 }

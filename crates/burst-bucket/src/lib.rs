@@ -20,7 +20,7 @@
 //! ```
 //!
 //! Features: `http` adds `inbound` and `outbound`; `axum` and `tonic` let `per_ip` find the peer on
-//! those servers; `serde`, `tracing` and `metrics` add what they name.
+//! those servers; `calendar`, `serde`, `tracing` and `metrics` add what they name.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -13,6 +13,10 @@ pub struct Event<'a> {
     pub name: &'a str,
     /// The limit that rejected the call, if it is one added with `and` and not the layer's own.
     pub limit: Option<&'a str>,
+    /// The tier of the call that was rejected, unless that is the default one.
+    pub tier: Option<&'a str>,
+    /// The rule concerned, if the layer is built from rules.
+    pub rule: Option<&'a str>,
     /// The upstream host concerned, where an `outbound` layer knows it.
     pub host: Option<&'a str>,
     /// What happened.
@@ -27,6 +31,8 @@ pub enum EventKind<'a> {
     Refused(&'a Rejection),
     /// A call would have been rejected, but the layer only observes.
     WouldRefuse(&'a Rejection),
+    /// A key was rejected too often, and is locked out for this long.
+    Banned(Duration),
     /// A call left a queue after this long.
     Waited(Duration),
     /// A server's answer slowed an `outbound` limiter.

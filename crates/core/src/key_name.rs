@@ -6,6 +6,7 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use crate::key_type::KeyType;
 use crate::{KeyHasher, KeyId, opaque_debug};
 
 /// Tells a handle which key is meant. It converts from each of its variants' contents.
@@ -60,6 +61,14 @@ pub trait KeySource: Any + fmt::Debug + Send + Sync {
     /// The id that requests with this key get.
     fn resolve(&self, name: KeyName<'_>) -> KeyId;
 
+    /// Says why no request can have the key that `name` resolves to, if that is known.
+    fn check(&self, name: KeyName<'_>) -> Result<(), &'static str>;
+
+    /// The address or network that `id` stands for, if it is one. Other keys may be secrets.
+    fn address(&self, _id: KeyId) -> Option<String> {
+        None
+    }
+
     /// Whether it gives every request the same key.
     fn is_global(&self) -> bool {
         false
@@ -80,12 +89,16 @@ pub type AnyKey = Arc<dyn KeySource>;
 
 /// Keys that are the hash of whatever a closure returns.
 #[derive(Debug)]
-pub struct HashedKeys;
+pub struct HashedKeys(pub Option<KeyType>);
 
 impl KeySource for HashedKeys {
+    fn check(&self, name: KeyName<'_>) -> Result<(), &'static str> {
+        if let KeyName::Text(text) = name { KeyType::id(self.0, text).map(drop) } else { Ok(()) }
+    }
+
     fn resolve(&self, name: KeyName<'_>) -> KeyId {
         match name {
-            KeyName::Text(text) => KeyId::of(text),
+            KeyName::Text(text) => KeyType::id(self.0, text).unwrap_or_else(|_| KeyId::of(text)),
             KeyName::Ip(ip) => KeyId::of(&ip),
             KeyName::Id(id) => id,
             // As a tuple of them hashes.

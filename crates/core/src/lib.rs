@@ -30,6 +30,7 @@ mod key_config;
 mod key_id;
 #[allow(missing_docs)]
 mod key_name;
+mod key_type;
 #[allow(missing_docs)]
 mod mode;
 mod name;
@@ -73,6 +74,7 @@ pub mod internal {
     pub use crate::error::causes;
     pub use crate::event::Gauge;
     pub use crate::key_name::*;
+    pub use crate::key_type::*;
     pub use crate::mode::*;
     pub use crate::queue::*;
     pub use crate::quota::*;

@@ -3,6 +3,7 @@
 //! The defaults in these traits know no protocol. `Inbound` and `Outbound`, in the http crate,
 //! replace them.
 
+use std::any::Any;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -11,7 +12,9 @@ use crate::config_error::ensure;
 use crate::key_name::{AnyKey, HashedKeys};
 use crate::quota::{Quota, QuotaHeaders};
 use crate::rejection::GrpcKind;
-use crate::{ConfigError, KeyConfig, KeyId, Outcome, Priority, Reason, Rejection, opaque_debug};
+use crate::{
+    ConfigError, KeyConfig, KeyId, Outcome, Priority, Rate, Reason, Rejection, opaque_debug,
+};
 
 /// The mode of a layer from `builder`: it wraps any service and knows nothing of its protocol.
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,8 +92,7 @@ pub enum Role {
 pub struct ModeSettings<'a> {
     /// The layer's key, from [`Mode::resolve_key`].
     pub key: Option<&'a AnyKey>,
-    /// The keys of its further limits.
-    pub further_keys: &'a [AnyKey],
+    /// Networks to exempt for good. A layer that can change them uses [`Mode::allow_list`] instead.
     pub allow: &'a [String],
     pub headers: QuotaHeaders,
     pub has_tiers: bool,
@@ -99,19 +101,18 @@ pub struct ModeSettings<'a> {
 impl ModeSettings<'_> {
     /// Fails if one of them would have no effect in `role`.
     pub fn check(&self, role: Role, chooses_tiers: bool) -> Result<(), ConfigError> {
-        let (inbound, allowed) =
-            (role == Role::Inbound, "left out, as it is for `inbound` layers only");
-        ensure(
-            inbound || self.headers == QuotaHeaders::default(),
-            "headers",
-            self.headers,
-            allowed,
-        )?;
-        ensure(inbound || self.allow.is_empty(), "allow", self.allow, allowed)?;
+        let (inbound, usual) = (role == Role::Inbound, self.headers == QuotaHeaders::default());
+        ensure(inbound || usual, "headers", self.headers, INBOUND_ONLY)?;
+        ensure(inbound || self.allow.is_empty(), "allow", self.allow, INBOUND_ONLY)?;
         let allowed = "chosen from with `tier_by`, on an `inbound` or `outbound` layer";
         ensure(chooses_tiers || !self.has_tiers, "tiers", format_args!("set"), allowed)
     }
 }
+
+const INBOUND_ONLY: &str = "left out, as it is for `inbound` layers only";
+
+/// Something that reads requests, as policies hold it. Only the mode that it was made for can apply it.
+pub type AnyHook = Arc<dyn Any + Send + Sync>;
 
 pub trait Mode {
     const ROLE: Role = Role::Plain;
@@ -127,6 +128,22 @@ pub trait Mode {
         let allowed = "left out, as it reads HTTP requests: use `inbound` or `outbound`";
         let holds = in_code.is_none() && in_config.is_none();
         ensure(holds, "key", format_args!("set"), allowed).map(|()| None)
+    }
+
+    /// A hook that exempts clients in `networks`. It finds their addresses as the first of `keys` that
+    /// reads one does.
+    fn allow_list(networks: &[String], _keys: &[AnyKey]) -> Result<AnyHook, ConfigError> {
+        Err(ConfigError::new("allow", networks, INBOUND_ONLY))
+    }
+
+    /// Whether the layer has a hook that names requests' tiers.
+    fn chooses_tiers(&self) -> bool {
+        false
+    }
+
+    /// Whether responses can change what their calls cost.
+    fn settles(&self) -> bool {
+        false
     }
 
     /// Takes up `settings`. Returns the key that requests are counted by, if they have one.
@@ -159,6 +176,21 @@ pub trait ReadRequest<Req>: Mode {
     #[inline]
     fn is_exempt(&self, _: &Req) -> bool {
         false
+    }
+
+    /// Whether a hook from [`Mode::allow_list`] exempts it.
+    fn is_allowed(_: &AnyHook, _: &Req) -> bool {
+        false
+    }
+
+    /// The rate and burst that a `rate_by` hook gives it.
+    fn rate_by(_: &AnyHook, _: &Req) -> Option<(Rate, Option<u32>)> {
+        None
+    }
+
+    /// What snapshots may call its key.
+    fn label(&self, _: &Req) -> Option<String> {
+        None
     }
 
     #[inline]
@@ -250,7 +282,7 @@ impl<K, P> Mode for Keyed<K, P> {
 
     fn configure(&mut self, settings: ModeSettings<'_>) -> Result<Option<AnyKey>, ConfigError> {
         settings.check(Self::ROLE, false)?;
-        Ok(self.key.as_ref().map(|_| Arc::new(HashedKeys) as _))
+        Ok(self.key.as_ref().map(|_| Arc::new(HashedKeys(None)) as _))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::name::Name;
+use crate::name::SharedNames;
 
 /// A kind of layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -130,7 +130,7 @@ pub enum GrpcKind {
 pub struct Rejection {
     layer: LayerKind,
     reason: Reason,
-    name: Option<Name>,
+    names: Option<SharedNames>,
     retry_after: Option<Duration>,
     last_status: Option<u16>,
     grpc: Option<GrpcKind>,
@@ -140,7 +140,7 @@ impl Rejection {
     /// A rejection by `layer`. Layers make these; tests of an `on_reject` hook may too.
     #[inline]
     pub fn new(layer: LayerKind, reason: Reason, retry_after: Option<Duration>) -> Self {
-        Self { layer, reason, name: None, retry_after, last_status: None, grpc: None }
+        Self { layer, reason, names: None, retry_after, last_status: None, grpc: None }
     }
 
     /// The same, with this [`last_status`](Self::last_status).
@@ -150,8 +150,8 @@ impl Rejection {
     }
 
     #[inline]
-    pub(crate) fn with_name(self, name: Option<Name>) -> Self {
-        Self { name, ..self }
+    pub(crate) fn with_names(self, names: Option<SharedNames>) -> Self {
+        Self { names, ..self }
     }
 
     /// The layer that rejected the call.
@@ -161,7 +161,22 @@ impl Rejection {
 
     /// The name that its builder was given, or else [`LayerKind::as_str`].
     pub fn name(&self) -> &str {
-        self.name.as_ref().map_or(self.layer.as_str(), Name::as_str)
+        self.names.as_ref().and_then(|it| it.0.layer.as_deref()).unwrap_or(self.layer.as_str())
+    }
+
+    /// The limit that rejected the call, if it is one added with `and` and not the layer's own.
+    pub fn limit(&self) -> Option<&str> {
+        self.names.as_ref()?.0.limit.as_deref()
+    }
+
+    /// The call's tier, unless that is the default one.
+    pub fn tier(&self) -> Option<&str> {
+        self.names.as_ref()?.0.tier.as_deref()
+    }
+
+    /// The rule that the request matched, if the layer is built from rules.
+    pub fn rule(&self) -> Option<&str> {
+        self.names.as_ref()?.0.rule.as_deref()
     }
 
     /// Why it rejected the call.
@@ -207,6 +222,9 @@ pub fn is_retry_timeout(rejection: &Rejection) -> bool {
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} refused the call: {}", self.name().escape_debug(), self.reason)?;
+        if let Some(limit) = self.limit() {
+            write!(f, " (limit {limit:?})")?;
+        }
         if let Some(status) = self.last_status {
             write!(f, "; the last response had status {status}")?;
         }

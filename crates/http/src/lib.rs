@@ -47,7 +47,7 @@ pub mod internal {
     pub use crate::head::attempt;
     pub use crate::key::host_label;
     pub use crate::key::naming::KeyIds;
-    pub use crate::mode::{Hooks, HttpMode, Paced};
+    pub use crate::mode::{Hooks, HttpMode, Paced, RateBy};
     pub use crate::outcome::{GrpcRule, of_error as outcome_of_error};
     pub use crate::quota_headers::write_quota;
     pub use crate::replay::Rewind;

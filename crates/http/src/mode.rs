@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use http::{Request, Response};
 use tower_weir_core::internal::{
-    Advertisement, AnyKey, GrpcKind, KeySource, Mode, ModeSettings, ReadRequest, ReadResponse,
-    Reject, RejectsWithError, Role, is_tighter, opaque_debug,
+    Advertisement, AnyHook, AnyKey, GrpcKind, KeySource, Mode, ModeSettings, ReadRequest,
+    ReadResponse, Reject, RejectsWithError, Role, is_tighter, opaque_debug,
 };
 use tower_weir_core::{
-    ConfigError, DefaultReject, KeyConfig, KeyId, Outcome, Priority, Quota, QuotaHeaders, Reason,
-    Rejection,
+    ConfigError, DefaultReject, KeyConfig, KeyId, Outcome, Priority, Quota, QuotaHeaders, Rate,
+    Reason, Rejection,
 };
 
 use crate::classify::as_error;
@@ -20,8 +20,8 @@ use crate::key::naming::KeyIds;
 use crate::outcome::GrpcRule;
 use crate::quota_headers::write_quota;
 use crate::{
-    Attempt, ClientIp, Key, ProblemJson, RequestHead, ResponseHead, TextBody, grpc, outcome,
-    rejection,
+    AllowList, Attempt, ClientIp, Key, ProblemJson, RequestHead, ResponseHead, TextBody, grpc,
+    outcome, rejection,
 };
 
 /// The mode of a layer from `inbound`: it answers rejections itself and keeps the inner error type.
@@ -43,12 +43,16 @@ type TierBy = Arc<dyn for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + S
 type RetryIf = Arc<dyn Fn(&Attempt<'_>) -> bool + Send + Sync>;
 type Settle = Arc<dyn Fn(&ResponseHead<'_>, u32) -> u32 + Send + Sync>;
 
+/// The type of a `rate_by` hook, inside an [`AnyHook`].
+pub type RateBy = Box<dyn Fn(&RequestHead<'_>) -> Option<(Rate, Option<u32>)> + Send + Sync>;
+
 /// What a builder tells its mode. These see no body, so they add no type parameter to the layer.
 #[derive(Clone, Default)]
 pub struct Hooks {
     pub exempt: Vec<OnRequest<bool>>,
     pub tier_by: Option<TierBy>,
     pub priority: Option<OnRequest<Priority>>,
+    pub label: Option<OnRequest<Option<String>>>,
     pub settle: Option<Settle>,
     pub classify: Option<OnResponse<Outcome>>,
     pub grpc: GrpcRule,
@@ -77,10 +81,7 @@ impl Hooks {
         self.grpc.is_inbound = role == Role::Inbound;
         self.headers = if role == Role::Inbound { settings.headers } else { QuotaHeaders::None };
         if !settings.allow.is_empty() {
-            // Behind a proxy the peer is not the client, so find it as the first key that can does.
-            let mut keys = [&self.key].into_iter().chain(settings.further_keys.iter().map(as_key));
-            let client = keys.find_map(Key::client_ip).cloned().unwrap_or_else(ClientIp::peer);
-            let list = client.within(settings.allow)?;
+            let list = allow_list(settings.allow, [&self.key].into_iter())?;
             self.exempt.push(Arc::new(move |request| list.contains(request)));
         }
         Ok(())
@@ -98,6 +99,14 @@ impl Hooks {
             },
         }
     }
+}
+
+/// Behind a proxy the peer is not the client, so this finds it as the first key that can does.
+fn allow_list<'a>(
+    networks: &[String],
+    mut keys: impl Iterator<Item = &'a Key>,
+) -> Result<AllowList, ConfigError> {
+    keys.find_map(Key::client_ip).cloned().unwrap_or_else(ClientIp::peer).within(networks)
 }
 
 #[inline]
@@ -136,6 +145,18 @@ macro_rules! http_mode {
                 }
             }
 
+            fn allow_list(networks: &[String], keys: &[AnyKey]) -> Result<AnyHook, ConfigError> {
+                Ok(Arc::new(allow_list(networks, keys.iter().map(as_key))?))
+            }
+
+            fn chooses_tiers(&self) -> bool {
+                self.0.tier_by.is_some()
+            }
+
+            fn settles(&self) -> bool {
+                self.0.settle.is_some()
+            }
+
             fn configure(&mut self, settings: ModeSettings<'_>) -> Result<Option<AnyKey>, ConfigError> {
                 self.0.configure(Self::ROLE, settings)?;
                 Ok((!self.0.key.is_global()).then(|| Arc::new(self.0.key.clone()) as _))
@@ -159,6 +180,18 @@ macro_rules! http_mode {
             #[inline]
             fn is_exempt(&self, request: &Request<B>) -> bool {
                 self.0.exempt.iter().any(|exempt| exempt(&request.into()))
+            }
+
+            fn is_allowed(list: &AnyHook, request: &Request<B>) -> bool {
+                list.downcast_ref().is_some_and(|list: &AllowList| list.contains(&request.into()))
+            }
+
+            fn rate_by(hook: &AnyHook, request: &Request<B>) -> Option<(Rate, Option<u32>)> {
+                hook.downcast_ref::<RateBy>()?(&request.into())
+            }
+
+            fn label(&self, request: &Request<B>) -> Option<String> {
+                self.0.label.as_ref()?(&request.into())
             }
 
             #[inline]

@@ -19,7 +19,8 @@ pub struct TextBody;
 
 /// Rejects with an RFC 9457 `application/problem+json` document.
 ///
-/// A spent quota has the type `quota-exceeded`, with the layer's name in `violated-policies`.
+/// A spent quota has the type `quota-exceeded`, and `violated-policies` names the limit: one added
+/// with `and` by its own name, and otherwise by its rule's or its layer's.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProblemJson;
 
@@ -151,7 +152,7 @@ fn problem(rejection: &Rejection) -> String {
             r#","type":"https://iana.org/assignments/http-problem-types#quota-exceeded""#,
         );
         json.push_str(r#","violated-policies":[""#);
-        for c in rejection.name().chars() {
+        for c in rejection.limit().or(rejection.rule()).unwrap_or(rejection.name()).chars() {
             match c {
                 '"' | '\\' | '\0'..' ' => json.push_str(&format!("\\u{:04x}", u32::from(c))),
                 _ => json.push(c),

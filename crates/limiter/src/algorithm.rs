@@ -41,6 +41,11 @@ pub trait Algorithm: Copy + Send + Sync + 'static {
     /// The algorithm for a valid rate and a capacity above zero, unless they overflow together.
     fn new(rate: Rate, capacity: u32) -> Result<Self, ConfigError>;
 
+    /// The same algorithm at another rate and capacity, with whatever other settings it has.
+    fn with_rate(&self, rate: Rate, capacity: u32) -> Result<Self, ConfigError> {
+        Self::new(rate, capacity)
+    }
+
     /// How long until `cost` fits, if `ahead` units go first. Zero means now.
     ///
     /// It is exact when nothing is ahead, and never too long otherwise.

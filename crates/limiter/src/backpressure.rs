@@ -180,7 +180,7 @@ impl Reservation {
         drop(holds);
         limiter.queue.wake(limiter.limits.lanes(permit));
         if decision.passes() {
-            return Admission::Admitted;
+            return limiter.admit(permit, query.now);
         }
         limiter.reject(permit, Reason::OverLimit, Some(decision.wait), decision.limit, None)
     }

@@ -1,29 +1,28 @@
 //! From a builder's settings to a working limiter.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arc_swap::ArcSwap;
 use tower_weir_core::ConfigError;
 use tower_weir_core::internal::{
-    AnyKey, Bound, Clock, Mode, ModeSettings, Mutex, Queue, Role, Settings, check_max_keys, ensure,
-    ensure_span, within,
+    AnyHook, AnyKey, Bound, Clock, HashedKeys, KeyType, Mode, ModeSettings, Mutex, Queue, Role,
+    Settings, ensure,
 };
 
-use crate::algorithm::Rule;
+use crate::algorithm::Shape;
+use crate::callers::Callers;
 use crate::limit::LimitHooks;
-use crate::limiter::Limiter;
+use crate::limiter::{Limiter, ModeRules};
 use crate::limits::{ActiveLimit, Limits, Scope};
-use crate::meter::Factory;
+use crate::meter::{Factory, Keys, Meter, rule};
 use crate::pace::Pacer;
+use crate::reconfigure::install;
 use crate::remote::Remote;
+use crate::unsettled::Unsettled;
+use crate::validate::{NOT_SHARED, NOT_UNDER_BACKPRESSURE, check, in_limit, validate};
 use crate::{LimitConfig, LimiterConfig};
-
-/// Each one is a lock held at once, and a part of every script call to a store.
-const MAX_LIMITS: usize = 16;
-const MAX_TIERS: usize = u8::MAX as usize - 1;
-const NOT_UNDER_BACKPRESSURE: &str =
-    "left out under `backpressure`, where a service waits in `poll_ready`";
 
 /// What only code can say about a limiter.
 #[derive(Clone, Debug)]
@@ -34,6 +33,11 @@ pub(crate) struct Extra {
     pub(crate) further: Factory,
     pub(crate) limits: BTreeMap<String, LimitHooks>,
     pub(crate) remote: Option<Remote>,
+    /// The hook of the layer's own limit.
+    pub(crate) rate_by: Option<AnyHook>,
+    /// The type that a typed `key` hook returns.
+    pub(crate) key_type: Option<KeyType>,
+    pub(crate) wall_clock: Option<SystemTime>,
     /// The first mistake that a setter saw, kept for `build` to return.
     pub(crate) mistake: Option<ConfigError>,
 }
@@ -52,15 +56,6 @@ pub(crate) fn build<M: Mode>(
     let holds = M::ROLE != Role::Backpressure || extra.remote.is_none();
     ensure(holds, "shared", format_args!("set"), NOT_UNDER_BACKPRESSURE)?;
 
-    let named = config.limits().flat_map(|(_, limit)| limit.tiers.into_keys());
-    let tiers = Box::<[_]>::from_iter(BTreeSet::from_iter(named.chain([String::new()])));
-    ensure(
-        tiers.len() <= MAX_TIERS + 1,
-        "tiers",
-        tiers.len() - 1,
-        format!("at most {MAX_TIERS} names"),
-    )?;
-
     let own_key = |(name, limit): (&str, LimitConfig)| {
         let in_code = extra.limits.get(name).and_then(|hooks| hooks.key.as_ref());
         let key = M::resolve_key(in_code, limit.key.as_ref()).map_err(in_limit(name))?;
@@ -68,14 +63,15 @@ pub(crate) fn build<M: Mode>(
         ensure(holds, "global", true, "left out beside `key`").map_err(in_limit(name)).map(|()| key)
     };
     let own_keys: Vec<Option<AnyKey>> = config.limits().map(own_key).collect::<Result<_, _>>()?;
+    let key = M::resolve_key(key.as_ref(), config.key.as_ref())?;
     let key = mode.configure(ModeSettings {
-        key: M::resolve_key(key.as_ref(), config.key.as_ref())?.as_ref(),
-        further_keys: &Vec::from_iter(own_keys.iter().flatten().cloned()),
-        allow: &config.allow,
+        key: key.as_ref(),
         headers: config.headers,
-        has_tiers: tiers.len() > 1,
+        ..ModeSettings::default()
     })?;
+    let key = extra.key_type.map_or(key, |known| Some(Arc::new(HashedKeys(Some(known)))));
 
+    let (clock, wall_clock) = (Clock::start(), extra.wall_clock.unwrap_or_else(SystemTime::now));
     let bound = Bound { max_keys: config.max_keys, reject_new_keys: config.refuse_new_keys };
     let mut all = Vec::<ActiveLimit>::new();
     for ((name, limit), own_key) in config.limits().zip(own_keys) {
@@ -86,48 +82,108 @@ pub(crate) fn build<M: Mode>(
             None if key.is_some() && !limit.global => Scope::Layer,
             None => Scope::Global,
         };
-        let usual = if name.is_empty() { extra.own } else { extra.further };
-        let factory = extra.limits.get(name).map_or(usual, |hooks| hooks.factory);
-        let rules = rules(factory, &limit, &tiers).map_err(in_limit(name))?;
-        let bound = (!matches!(scope, Scope::Global)).then_some(bound);
-        let mut by_tier =
-            Box::<[_]>::from_iter(rules.iter().map(|&rule| Some(factory.meter(rule?, bound))));
+        let (factory, rate_by) = match extra.limits.get(name) {
+            Some(hooks) => (hooks.factory, hooks.rate_by.clone()),
+            None if name.is_empty() => (extra.own, extra.rate_by.clone()),
+            None => (extra.further, None),
+        };
+        let is_calendar =
+            limit.calendar.is_some() || (limit.rate.is_monthly() && limit.burst.is_none());
+        let meter = || {
+            let is_shared = extra.remote.is_some();
+            ensure(!(is_shared && is_calendar), "calendar", limit.rate, NOT_SHARED)?;
+            let keys = keys(&scope, bound, rate_by.is_some(), M::ROLE, is_shared)?;
+            if is_calendar {
+                return calendar_meter(&limit, keys, wall_clock);
+            }
+            (factory.make)(rule(factory.shape, limit.rate, limit.burst)?, keys)
+        };
         all.push(ActiveLimit {
             name: name.to_owned(),
+            meter: meter().map_err(in_limit(name))?,
             lane: lane_for(&scope, &all),
-            lane_has_tiers: false,
             scope,
             every_call: limit.every_call,
-            factory,
-            default: by_tier[0].take().expect("every limit has the default tier"),
-            by_tier,
+            is_calendar,
+            rate_by: rate_by
+                .map(|hook| (hook, all.iter().filter(|it| it.rate_by.is_some()).count())),
         });
     }
-    let tiered = Vec::from_iter(all.iter().filter(|it| it.meters().count() > 1).map(|it| it.lane));
-    all.iter_mut().for_each(|limit| limit.lane_has_tiers = tiered.contains(&limit.lane));
 
     let is_paced = M::ROLE == Role::Outbound && !config.fixed_rate;
+    let callers = Callers::new(config.max_keys, key.is_some() && M::ROLE != Role::Outbound);
     let limits = Arc::new(Limits {
-        pacer: is_paced
-            .then(|| Pacer::new(all[0].default.rule(), config.max_pause, config.max_keys)),
+        pacer: is_paced.then(|| Pacer::new(all[0].meter.rule(), config.max_pause, config.max_keys)),
         all: all.into(),
-        tiers,
+        layout: ArcSwap::default(),
         key,
         holds: (M::ROLE == Role::Backpressure).then(Mutex::default),
+        unsettled: mode.settles().then(|| Unsettled::new(config.max_keys)),
         is_shared: extra.remote.is_some(),
-        config: ArcSwap::from_pointee(config),
+        config: ArcSwap::from_pointee(config.clone()),
     });
-    let clock = Clock::start();
-    Ok(Limiter {
+    let limiter = Limiter {
         clock,
         queue: Queue::new(limits.clone(), clock),
         limits,
+        callers,
         remote: extra.remote,
         reporter,
         role: M::ROLE,
+        mode: ModeRules {
+            chooses_tiers: mode.chooses_tiers(),
+            resolve_key: M::resolve_key,
+            allow_list: M::allow_list,
+        },
         shows_quota: mode.shows_quota(),
         changing: Mutex::default(),
-    })
+    };
+    install(&limiter, validate(&limiter, &config)?, config);
+    Ok(limiter)
+}
+
+fn keys(
+    scope: &Scope,
+    bound: Bound,
+    has_rate_by: bool,
+    role: Role,
+    is_shared: bool,
+) -> Result<Keys, ConfigError> {
+    let allowed = match (has_rate_by, scope, role) {
+        (false, Scope::Global, _) => return Ok(Keys::None),
+        (false, ..) => return Ok(Keys::AtOneRate(bound)),
+        (_, _, Role::Plain | Role::Backpressure) => {
+            "left out, as it reads HTTP requests: use `inbound` or `outbound`"
+        }
+        (_, Scope::Global, _) => "on a limit that has a `key`",
+        _ if is_shared => NOT_SHARED,
+        _ => return Ok(Keys::AtTheirOwnRates(bound)),
+    };
+    Err(ConfigError::new("rate_by", format_args!("set"), allowed))
+}
+
+#[cfg_attr(not(feature = "calendar"), expect(unused_variables))]
+fn calendar_meter(
+    limit: &LimitConfig,
+    keys: Keys,
+    now: SystemTime,
+) -> Result<Arc<dyn Meter>, ConfigError> {
+    let rule = rule(Shape::Window, limit.rate, limit.burst)?;
+    #[cfg(feature = "calendar")]
+    {
+        let calendar = limit.calendar.clone().unwrap_or_default();
+        Ok(crate::meter::meter(
+            crate::calendar::CalendarQuota::on(&calendar, now, rule.rate)?,
+            rule,
+            keys,
+        ))
+    }
+    #[cfg(not(feature = "calendar"))]
+    Err(ConfigError::new(
+        "rate",
+        rule.rate,
+        "used with the feature `calendar`, to follow a calendar",
+    ))
 }
 
 /// The lane of an earlier limit that counts by the same key, or else a new one.
@@ -140,43 +196,4 @@ fn lane_for(scope: &Scope, earlier: &[ActiveLimit]) -> usize {
     };
     let next = || earlier.iter().map(|limit| limit.lane + 1).max().unwrap_or(0);
     earlier.iter().find(shares).map_or_else(next, |limit| limit.lane)
-}
-
-/// Validates the settings that belong to no one limit.
-pub(crate) fn check(config: &LimiterConfig, role: Role) -> Result<(), ConfigError> {
-    let holds = role != Role::Backpressure || config.max_wait.is_none();
-    ensure(holds, "max_wait", config.max_wait, NOT_UNDER_BACKPRESSURE)?;
-    let allowed = "left out, as it is for `outbound` layers only";
-    ensure(role == Role::Outbound || !config.fixed_rate, "fixed_rate", true, allowed)?;
-    check_max_keys(config.max_keys)?;
-    let allowed = "at least 1; to reject instead of waiting, set `max_wait` to zero";
-    ensure(config.max_waiters > 0, "max_waiters", config.max_waiters, allowed)?;
-    let further = config.and.len();
-    ensure(further < MAX_LIMITS, "and", further, format!("fewer than {MAX_LIMITS} limits"))?;
-    ensure(!config.and.contains_key(""), "and", "", "a name that is not empty")?;
-    ensure_span("max_pause", config.max_pause)
-}
-
-/// A limit's validated rule for each of `tiers` that it sets apart.
-pub(crate) fn rules(
-    factory: Factory,
-    limit: &LimitConfig,
-    tiers: &[String],
-) -> Result<Vec<Option<Rule>>, ConfigError> {
-    ensure(!limit.tiers.contains_key(""), "tiers", "", "a name that is not empty")?;
-    let rule = |name: &String| {
-        let rule = limit.tier(name).map(|tier| factory.rule(tier.rate, tier.burst)).transpose();
-        rule.map_err(in_table("tiers", name))
-    };
-    tiers.iter().map(rule).collect()
-}
-
-pub(crate) fn in_limit(name: &str) -> impl Fn(ConfigError) -> ConfigError {
-    in_table("and", name)
-}
-
-/// The layer's own limit and the default tier have no name, and so no section.
-fn in_table(table: &str, name: &str) -> impl Fn(ConfigError) -> ConfigError {
-    let section = within(format!("{table}.{}", name.escape_debug()));
-    move |error| if name.is_empty() { error } else { section(error) }
 }

@@ -2,11 +2,13 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use tower_weir_core::internal::{Mode, Parts, Settings, ShardedArc, TakesHooks, shared_settings};
+use tower_weir_core::internal::{
+    KeyType, Mode, Parts, Settings, ShardedArc, TakesHooks, shared_settings,
+};
 use tower_weir_core::{
-    Backpressure, ConfigError, DefaultReject, Keyed, LayerKind, Plain, Priority,
+    Backpressure, ConfigError, DefaultReject, Keyed, LayerKind, Plain, Priority, Rate,
 };
 
 use crate::build::{Extra, build};
@@ -14,13 +16,13 @@ use crate::layer::{Family, LimiterLayer, Queues};
 use crate::meter::Factory;
 use crate::remote::Remote;
 use crate::store::Store;
-use crate::{Limit, LimiterConfig, UnitCost};
+use crate::{BanConfig, Calendar, Limit, LimiterConfig, UnitCost};
 
 /// Builds a `RateLimitLayer` or a `BurstBucketLayer`, which is `L`. Setters never fail;
 /// [`build`](Self::build) checks everything.
 ///
 /// ```
-/// # use std::time::Duration;
+/// # use std::time::{Duration, SystemTime};
 /// # use tower_weir_burst_bucket::{BurstBucketLayer, Priority, Rate};
 /// struct Job { tenant: u64, rows: u32, urgent: bool }
 ///
@@ -46,7 +48,16 @@ pub fn builder<L, M: Default>(
     own: Factory,
     further: Factory,
 ) -> LimiterBuilder<L, M> {
-    let extra = Extra { own, further, limits: BTreeMap::new(), remote: None, mistake: None };
+    let extra = Extra {
+        own,
+        further,
+        limits: BTreeMap::new(),
+        remote: None,
+        rate_by: None,
+        key_type: None,
+        wall_clock: None,
+        mistake: None,
+    };
     let policy = Settings::new(kind, config, extra);
     LimiterBuilder(
         Parts { policy, mode: M::default(), hook: UnitCost, on_reject: DefaultReject },
@@ -57,6 +68,15 @@ pub fn builder<L, M: Default>(
 /// The same builder, for a stack that takes either limiter. It builds a bare [`LimiterLayer`].
 pub fn erase<L, M, C, R>(builder: LimiterBuilder<L, M, C, R>) -> LimiterBuilder<(), M, C, R> {
     LimiterBuilder(builder.0, PhantomData)
+}
+
+/// The same builder, for the limiter of one rule. Rejections, events and metrics name the rule.
+pub fn for_rule<L, M, C, R>(
+    mut builder: LimiterBuilder<L, M, C, R>,
+    rule: &str,
+) -> LimiterBuilder<L, M, C, R> {
+    builder.0.policy.reporter.set_rule(rule);
+    builder
 }
 
 impl<L, M, C, R> LimiterBuilder<L, M, C, R> {
@@ -91,8 +111,8 @@ impl<L, M, C, R> LimiterBuilder<L, M, C, R> {
 
     /// Bounds the keys that each limit and tier holds. The default is 1,000,000.
     ///
-    /// A full table drops refilled keys, then those that have used least, and never one that has
-    /// used more than the new key.
+    /// A full table drops refilled keys, then those that have used least. Keys that have been
+    /// rejected go last, and the newest quarter stays, so that new keys are limited too.
     pub fn max_keys(mut self, max_keys: usize) -> Self {
         self.0.policy.config.max_keys = max_keys;
         self
@@ -117,6 +137,39 @@ impl<L, M, C, R> LimiterBuilder<L, M, C, R> {
             extra.mistake.get_or_insert(ConfigError::new("and", name, "a name used only once"));
         }
         extra.limits.insert(name.to_owned(), limit.hooks);
+        self
+    }
+
+    /// Makes the layer's own daily or monthly rate start afresh by `calendar`, instead of sliding.
+    /// Calls are then not spaced. It needs the feature `calendar`.
+    pub fn calendar(mut self, calendar: Calendar) -> Self {
+        self.0.policy.config.calendar = Some(calendar);
+        self
+    }
+
+    /// Has calendar quotas take `now` for the time at which the layer is built, for tests. From then
+    /// on they follow tokio's clock, so a paused test can sleep across the end of a month.
+    pub fn wall_clock(mut self, now: SystemTime) -> Self {
+        self.0.policy.extra.wall_clock = Some(now);
+        self
+    }
+
+    /// Locks a key out for `duration` once it has been rejected as often as `after` says.
+    ///
+    /// The period runs from the key's first rejection. Only limits that count by the layer's key lead
+    /// to a ban, so nobody is locked out because a global limit is spent.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tower_weir_burst_bucket::{BurstBucketLayer, Rate};
+    /// let limit = BurstBucketLayer::inbound(Rate::per_second(10), 20)
+    ///     .per_ip()
+    ///     .ban(Rate::per_minute(100), Duration::from_secs(3_600))
+    ///     .build()?;
+    /// # Ok::<(), tower_weir_burst_bucket::ConfigError>(())
+    /// ```
+    pub fn ban(mut self, after: Rate, duration: Duration) -> Self {
+        self.0.policy.config.ban = Some(BanConfig { after, duration });
         self
     }
 
@@ -151,11 +204,14 @@ macro_rules! takes_hooks {
                 F: Fn(&Req) -> T,
                 T: Hash,
             {
-                self.key_with(key)
+                let mut builder = self.key_with(key);
+                builder.0.policy.extra.key_type = KeyType::of::<T>();
+                builder
             }
 
             /// [`key`](Self::key), for a type of your own that implements [`KeyOf`](crate::KeyOf).
-            pub fn key_with<H>(self, key: H) -> LimiterBuilder<L, Keyed<H, $priority>, C, R> {
+            pub fn key_with<H>(mut self, key: H) -> LimiterBuilder<L, Keyed<H, $priority>, C, R> {
+                self.0.policy.extra.key_type = None;
                 LimiterBuilder(self.0.map_mode(|mode| mode.with_key(key)), PhantomData)
             }
 

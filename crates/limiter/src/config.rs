@@ -20,6 +20,8 @@ pub struct LimiterConfig {
     pub rate: Rate,
     /// The size of a `BurstBucketLayer`'s bucket. A `RateLimitLayer` has none.
     pub burst: Option<u32>,
+    /// Makes a daily or monthly rate follow this calendar. A monthly one follows UTC without it.
+    pub calendar: Option<Calendar>,
     /// Other rates for some callers, by the name that `tier_by` gives them.
     #[cfg_attr(feature = "serde", serde(default))]
     pub tiers: BTreeMap<String, TierConfig>,
@@ -41,6 +43,8 @@ pub struct LimiterConfig {
     /// Whether to report rejections instead of making them.
     #[cfg_attr(feature = "serde", serde(default))]
     pub observe_only: bool,
+    /// When to lock out a key that keeps being rejected.
+    pub ban: Option<BanConfig>,
     /// What calls are counted by, unless the code gives a `key`.
     pub key: Option<KeyConfig>,
     /// Networks whose clients are exempt, on `inbound`. A client's address is found as the first
@@ -58,7 +62,7 @@ pub struct LimiterConfig {
     pub max_pause: Duration,
 }
 
-/// The rate of one tier.
+/// The rate of one tier, or what a `rate_by` hook gives one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
 #[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
@@ -67,6 +71,60 @@ pub struct TierConfig {
     pub rate: Rate,
     /// The size of the bucket, if the limit is one.
     pub burst: Option<u32>,
+}
+
+impl From<Rate> for TierConfig {
+    fn from(rate: Rate) -> Self {
+        Self { rate, burst: None }
+    }
+}
+
+impl<B: Into<Option<u32>>> From<(Rate, B)> for TierConfig {
+    fn from((rate, burst): (Rate, B)) -> Self {
+        Self { rate, burst: burst.into() }
+    }
+}
+
+/// When a key is locked out, as by [`ban`](crate::LimiterBuilder::ban).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
+pub struct BanConfig {
+    /// So many rejections within one period begin a ban.
+    pub after: Rate,
+    /// How long it lasts.
+    #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
+    pub duration: Duration,
+}
+
+/// Where the days and months of a calendar quota begin. Using one needs the feature `calendar`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Deserialize, serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(deny_unknown_fields))]
+#[non_exhaustive]
+pub struct Calendar {
+    /// The time zone's IANA name. Unset, it is UTC.
+    pub zone: Option<String>,
+    /// The day on which each month begins. Unset, it is the first.
+    pub billing_day: Option<u8>,
+}
+
+impl Calendar {
+    /// Days that begin at midnight in UTC.
+    pub fn utc() -> Self {
+        Self::default()
+    }
+
+    /// Days that begin at midnight in a zone of the system's database, such as `Europe/Berlin`.
+    pub fn in_zone(name: impl Into<String>) -> Self {
+        Self { zone: Some(name.into()), billing_day: None }
+    }
+
+    /// Begins each month on this day, or on its last if it has fewer.
+    #[must_use]
+    pub fn billing_day(self, day: u8) -> Self {
+        Self { billing_day: Some(day), ..self }
+    }
 }
 
 /// The settings of a further [`Limit`](crate::Limit).
@@ -81,6 +139,8 @@ pub struct LimitConfig {
     pub rate: Rate,
     /// The size of the bucket, if the limit is one.
     pub burst: Option<u32>,
+    /// Makes a daily or monthly rate follow this calendar. A monthly one follows UTC without it.
+    pub calendar: Option<Calendar>,
     /// Other rates for some callers.
     #[cfg_attr(feature = "serde", serde(default))]
     pub tiers: BTreeMap<String, TierConfig>,
@@ -100,6 +160,8 @@ impl LimiterConfig {
         Self {
             rate,
             burst,
+            calendar: None,
+            ban: None,
             tiers: BTreeMap::new(),
             and: BTreeMap::new(),
             max_wait: None,
@@ -117,8 +179,11 @@ impl LimiterConfig {
 
     /// The layer's own limit, which has no name, and then the further ones.
     pub(crate) fn limits(&self) -> impl Iterator<Item = (&str, LimitConfig)> {
-        let own =
-            LimitConfig { tiers: self.tiers.clone(), ..LimitConfig::new(self.rate, self.burst) };
+        let own = LimitConfig {
+            tiers: self.tiers.clone(),
+            calendar: self.calendar.clone(),
+            ..LimitConfig::new(self.rate, self.burst)
+        };
         let further = self.and.iter().map(|(name, limit)| (name.as_str(), limit.clone()));
         [("", own)].into_iter().chain(further)
     }
@@ -127,7 +192,15 @@ impl LimiterConfig {
 impl LimitConfig {
     /// The defaults, at this rate and burst.
     pub fn new(rate: Rate, burst: Option<u32>) -> Self {
-        Self { rate, burst, tiers: BTreeMap::new(), global: false, every_call: false, key: None }
+        Self {
+            rate,
+            burst,
+            calendar: None,
+            tiers: BTreeMap::new(),
+            global: false,
+            every_call: false,
+            key: None,
+        }
     }
 
     /// The settings for a tier, if this limit sets it apart. The default tier has no name.

@@ -100,12 +100,37 @@ where
                     return Poll::Ready(result);
                 }
                 StateProjection::Queued { waiting } => {
-                    let next = ready!(waiting.poll(cx, mode)).map_err(R::pass)?;
+                    let next = ready!(waiting.poll(cx, limiter, mode)).map_err(R::pass)?;
                     this.state.set(next);
                 }
             }
         }
     }
+}
+
+/// Gives the limiter the request's label, if its key has just entered one of the lists.
+#[inline]
+pub(crate) fn label<M: ReadRequest<Req>, Req>(
+    limiter: &Limiter,
+    mode: &M,
+    request: &Req,
+    permit: &Permit,
+) {
+    if let Some(label) = permit.needs_label.then(|| mode.label(request)).flatten() {
+        limiter.callers.set_label(permit.key, &label, limiter.clock.now());
+    }
+}
+
+/// Prepares an admitted request for the inner service.
+#[inline]
+pub(crate) fn start<M: ReadRequest<Req>, Req>(
+    limiter: &Limiter,
+    mode: &M,
+    request: &mut Req,
+    permit: &Permit,
+) {
+    limiter.set_in_flight(permit, true);
+    permit.status.iter().for_each(|status| mode.expose_quota(request, &status.quota));
 }
 
 /// Tells the limiter how an admitted call ended, and the client where it stands.
@@ -119,7 +144,9 @@ pub(crate) fn finish<M: ReadResponse<Res>, Res, E: 'static>(
     let rejection = result.as_ref().map_or_else(Rejection::within, M::rejection);
     let rejected = rejection.map(Outcome::from);
     limiter.finish(permit, rejected.unwrap_or(Outcome::SUCCESS));
-    let (Ok(response), false) = (result, permit.exempt) else { return };
+    let (Ok(response), false) = (result, permit.exempt) else {
+        return limiter.set_in_flight(permit, false);
+    };
     if rejected.is_none() {
         limiter.settle(permit, mode.settle(response, permit.cost));
         if limiter.limits.pacer.is_some()
@@ -128,6 +155,8 @@ pub(crate) fn finish<M: ReadResponse<Res>, Res, E: 'static>(
             M::mark_paced(response);
         }
     }
+    // Only now, or another call could find the cost neither back nor still in flight.
+    limiter.set_in_flight(permit, false);
     // A trial must not show: clients that read quota headers would slow down.
     if permit.status.is_some() && !limiter.limits.config.load().observe_only {
         state_quota(limiter, mode, response, &permit.status);
@@ -167,6 +196,7 @@ impl<S: Service<Req> + Clone, Req> Waiting<S, Req> {
     fn poll<M: ReadRequest<Req>>(
         &mut self,
         cx: &mut Context<'_>,
+        limiter: &Limiter,
         mode: &M,
     ) -> Poll<Result<State<S, Req>, S::Error>> {
         let host = self.request.as_ref().and_then(M::host);
@@ -176,12 +206,10 @@ impl<S: Service<Req> + Clone, Req> Waiting<S, Req> {
         };
         let mut request = self.request.take().expect("polled after completion");
         let permit = self.waiter.take_permit();
+        label(limiter, mode, &request, &permit);
         Poll::Ready(Ok(match verdict {
             Ok(()) => {
-                permit
-                    .status
-                    .iter()
-                    .for_each(|status| mode.expose_quota(&mut request, &status.quota));
+                start(limiter, mode, &mut request, &permit);
                 State::Called {
                     future: self.context.enter(|| self.service.service.call(request)),
                     permit,

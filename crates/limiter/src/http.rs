@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
+use tower_weir_core::internal::AnyHook;
 use tower_weir_core::{Priority, QuotaHeaders, Rate};
-use tower_weir_http::internal::HttpMode;
+use tower_weir_http::internal::{HttpMode, RateBy};
 use tower_weir_http::{
     AllowList, ClientIp, Inbound, Key, Outbound, ProblemJson, RequestHead, ResponseHead, TextBody,
 };
@@ -36,7 +37,8 @@ impl<L, M: Http, C, R> LimiterBuilder<L, M, C, R> {
 
     /// Gives a tier its own rate, and a bucket's tier its own burst (otherwise pass `None`).
     ///
-    /// Each tier counts apart, so a key that moves to another starts afresh there.
+    /// Each tier counts apart, so a key that moves to another starts afresh there. For plans that
+    /// change, use [`rate_by`](Self::rate_by).
     pub fn tier(mut self, name: &str, rate: Rate, burst: impl Into<Option<u32>>) -> Self {
         self.0
             .policy
@@ -52,6 +54,31 @@ impl<L, M: Http, C, R> LimiterBuilder<L, M, C, R> {
         tier: impl for<'a> Fn(&RequestHead<'a>) -> Option<&'a str> + Send + Sync + 'static,
     ) -> Self {
         self.0.mode.hooks_mut().tier_by = Some(Arc::new(tier));
+        self
+    }
+
+    /// Gives each key the rate that `rate` finds for it: a [`Rate`], or a rate and a burst.
+    ///
+    /// With `None` a request gets its tier's rate or the layer's own, and without a burst it gets
+    /// theirs. A change applies at the key's next call and keeps its usage. A count or burst of zero
+    /// admits nothing.
+    ///
+    /// ```
+    /// # use tower_weir_burst_bucket::{BurstBucketLayer, Key, Rate};
+    /// #[derive(Clone)]
+    /// struct Account { id: u64, rate: Rate, burst: u32 }
+    ///
+    /// let plans = BurstBucketLayer::inbound(Rate::per_second(1), 5)
+    ///     .key(Key::from_fn(|request| request.extensions.get::<Account>().map(|a| a.id)))
+    ///     .rate_by(|request| request.extensions.get::<Account>().map(|a| (a.rate, a.burst)))
+    ///     .build()?;
+    /// # Ok::<(), tower_weir_burst_bucket::ConfigError>(())
+    /// ```
+    pub fn rate_by<T: Into<TierConfig>>(
+        mut self,
+        rate: impl Fn(&RequestHead<'_>) -> Option<T> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.policy.extra.rate_by = Some(rate_hook(rate));
         self
     }
 
@@ -109,6 +136,19 @@ impl<L, C, R> LimiterBuilder<L, Inbound, C, R> {
         self.exempt(move |request| list.contains(request))
     }
 
+    /// Names a request's key in snapshots and in the list of bans, which otherwise show only addresses.
+    ///
+    /// Give what an operator may see, such as an account's name, and never a secret. It runs only as a
+    /// key enters one of those lists, and at most 128 characters are kept.
+    pub fn label<T: ToString>(
+        mut self,
+        label: impl Fn(&RequestHead<'_>) -> Option<T> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.mode.hooks_mut().label =
+            Some(Arc::new(move |request| Some(label(request)?.to_string())));
+        self
+    }
+
     /// Chooses the quota headers. The default is `X-RateLimit-*`.
     pub fn headers(mut self, headers: QuotaHeaders) -> Self {
         self.0.policy.config.headers = headers;
@@ -152,4 +192,21 @@ impl Limit {
         self.hooks.key = Some(Arc::new(key.into()));
         self
     }
+
+    /// [`LimiterBuilder::rate_by`], for this limit.
+    pub fn rate_by<T: Into<TierConfig>>(
+        mut self,
+        rate: impl Fn(&RequestHead<'_>) -> Option<T> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.rate_by = Some(rate_hook(rate));
+        self
+    }
+}
+
+fn rate_hook<T: Into<TierConfig>>(
+    rate: impl Fn(&RequestHead<'_>) -> Option<T> + Send + Sync + 'static,
+) -> AnyHook {
+    let hook: RateBy =
+        Box::new(move |request| rate(request).map(T::into).map(|it| (it.rate, it.burst)));
+    Arc::new(hook)
 }

@@ -18,8 +18,12 @@ pub mod algorithm;
 pub mod store;
 
 mod backpressure;
+mod bans;
 mod build;
 mod builder;
+#[cfg(feature = "calendar")]
+mod calendar;
+mod callers;
 mod config;
 mod future;
 mod handle;
@@ -27,16 +31,21 @@ mod holds;
 #[cfg(feature = "http")]
 mod http;
 mod layer;
+mod layout;
 mod limit;
 mod limiter;
 mod limits;
 mod meter;
 mod pace;
 mod permit;
+mod plan;
 mod query;
 mod reconfigure;
 mod remote;
 mod service;
+mod top_keys;
+mod unsettled;
+mod validate;
 mod waiter;
 
 pub use tower_weir_core::{
@@ -52,10 +61,11 @@ pub use tower_weir_http::{
 
 pub use self::backpressure::{BackpressureFuture, BackpressureService};
 pub use self::builder::LimiterBuilder;
-pub use self::config::{LimitConfig, LimiterConfig, TierConfig};
+pub use self::config::{BanConfig, Calendar, LimitConfig, LimiterConfig, TierConfig};
 pub use self::future::LimiterFuture;
 pub use self::handle::{
-    Acquire, HostSnapshot, KeyHandle, LimitSnapshot, LimiterHandle, LimiterSnapshot,
+    Acquire, BanSnapshot, HostSnapshot, KeyCount, KeyError, KeyHandle, LimitSnapshot,
+    LimiterHandle, LimiterSnapshot,
 };
 #[cfg(feature = "http")]
 pub use self::http::Used;
@@ -67,7 +77,7 @@ pub use self::service::{Cost, LimiterService, UnitCost};
 pub mod internal {
     pub use tower_layer::Layer;
 
-    pub use crate::builder::{builder, erase};
+    pub use crate::builder::{builder, erase, for_rule};
     pub use crate::handle::{run, run_attempt};
     pub use crate::layer::{Family, LimiterLayer};
     pub use crate::limit::limit;

@@ -1,10 +1,10 @@
 //! Further limits, as a builder is given them.
 
 use tower_weir_core::Rate;
-use tower_weir_core::internal::AnyKey;
+use tower_weir_core::internal::{AnyHook, AnyKey};
 
 use crate::meter::Factory;
-use crate::{LimitConfig, TierConfig};
+use crate::{Calendar, LimitConfig, TierConfig};
 
 /// A further limit for a builder's [`and`](crate::LimiterBuilder::and), from
 /// `RateLimitLayer::limit` or `BurstBucketLayer::limit`.
@@ -22,11 +22,15 @@ pub struct Limit {
 pub(crate) struct LimitHooks {
     pub(crate) factory: Factory,
     pub(crate) key: Option<AnyKey>,
+    pub(crate) rate_by: Option<AnyHook>,
 }
 
 /// A limit that runs `factory`'s algorithm.
 pub fn limit(factory: Factory, rate: Rate, burst: Option<u32>) -> Limit {
-    Limit { config: LimitConfig::new(rate, burst), hooks: LimitHooks { factory, key: None } }
+    Limit {
+        config: LimitConfig::new(rate, burst),
+        hooks: LimitHooks { factory, key: None, rate_by: None },
+    }
 }
 
 impl Limit {
@@ -39,6 +43,12 @@ impl Limit {
     /// Counts each call as one, whatever it costs or is settled at: requests beside tokens.
     pub fn every_call(mut self) -> Self {
         self.config.every_call = true;
+        self
+    }
+
+    /// Makes a daily or monthly rate start afresh by `calendar`, instead of sliding.
+    pub fn calendar(mut self, calendar: Calendar) -> Self {
+        self.config.calendar = Some(calendar);
         self
     }
 

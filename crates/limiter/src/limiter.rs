@@ -5,30 +5,45 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_weir_core::internal::{
-    Advertisement, Backlog, Call, CallContext, Clock, Gauge, Mutex, NEVER, Nanos, Queue, Reporter,
-    Role, nanos,
+    Advertisement, AnyHook, AnyKey, Backlog, Call, CallContext, Clock, Gauge, Mutex, NEVER, Nanos,
+    Queue, Reporter, Role, nanos,
 };
-use tower_weir_core::{EventKind, KeyId, Outcome, OutcomeKind, Reason, Rejection};
+use tower_weir_core::{
+    ConfigError, EventKind, KeyConfig, KeyId, Outcome, OutcomeKind, Reason, Rejection,
+};
 
-use crate::limits::{ActiveLimit, Limits};
+use crate::callers::Callers;
+use crate::limits::{ActiveLimit, Limits, Scope};
 use crate::meter::Amendment;
 use crate::pace::Feedback;
 use crate::permit::Permit;
-use crate::query::{Decision, Query};
+use crate::query::{Decision, Query, QuotaStatus};
 use crate::remote::Remote;
+use crate::unsettled::{RECHECK, RETRY_AFTER, Unsettled};
 
 /// Everything that the clones of one layer share.
 pub(crate) struct Limiter {
     pub(crate) clock: Clock,
     pub(crate) limits: Arc<Limits>,
+    pub(crate) callers: Callers,
     pub(crate) queue: Queue,
     pub(crate) remote: Option<Remote>,
     pub(crate) reporter: Reporter,
     pub(crate) role: Role,
+    pub(crate) mode: ModeRules,
     pub(crate) shows_quota: bool,
     /// Held while the settings change, so that changes take turns.
     pub(crate) changing: Mutex<()>,
 }
+
+/// What the limiter needs of its mode in order to take up new settings.
+pub(crate) struct ModeRules {
+    pub(crate) chooses_tiers: bool,
+    pub(crate) resolve_key: ResolveKey,
+    pub(crate) allow_list: fn(&[String], &[AnyKey]) -> Result<AnyHook, ConfigError>,
+}
+
+type ResolveKey = fn(Option<&AnyKey>, Option<&KeyConfig>) -> Result<Option<AnyKey>, ConfigError>;
 
 pub(crate) enum Admission {
     /// The permit is charged, or exempt.
@@ -71,6 +86,9 @@ impl Limiter {
     ) -> Admission {
         let query = self.query(host);
         self.reporter.sample(Gauge::Keys, query.now, || self.limits.keys());
+        if let wait @ Some(_) = self.callers.banned_for(permit.key, query.now) {
+            return self.reject(permit, Reason::Banned, wait, 0, host);
+        }
         if let Some(remote) = &self.remote {
             // Only the store can admit a call, but one that is known not to fit need not ask.
             let known = remote.recall(&self.limits, permit, &query, &self.clock);
@@ -82,7 +100,7 @@ impl Limiter {
             backlog.as_ref().map_or((&[][..], true), |it| (&it.ahead, it.blocked.is_none()));
         let decision = self.limits.decide(permit, &Query { take, ahead, ..query });
         if take && decision.passes() {
-            return Admission::Admitted;
+            return self.admit(permit, query.now);
         }
         self.judge(permit, &decision, call(query.now), backlog.map_or(0, |it| it.margin), &query)
     }
@@ -100,7 +118,7 @@ impl Limiter {
         margin: Nanos,
         query: &Query<'_>,
     ) -> Admission {
-        let turn = query.now.saturating_add(decision.wait);
+        let turn = query.now.saturating_add(self.wait(permit, decision, query.now));
         let (reason, wait) = match decision.unsatisfiable {
             Some(reason) => (reason, None),
             None if decision.wait > 0 && turn > call.leave_by => {
@@ -118,11 +136,43 @@ impl Limiter {
                 permit.exempt |= call.leave_by == NEVER;
                 let cost = permit.cost;
                 self.amend(Amendment::Force, permit, |limit| limit.cost(cost));
-                return Admission::Admitted;
+                return self.admit(permit, query.now);
             }
             None => return Admission::Queued(call),
         };
         self.reject(permit, reason, wait, decision.limit, query.host)
+    }
+
+    /// The wait that `decision` asks for, or a short one if calls in flight may give their cost back.
+    pub(crate) fn wait(&self, permit: &Permit, decision: &Decision, now: Nanos) -> Nanos {
+        let is_held = decision.wait > RECHECK && self.is_held(permit, decision.limit, now);
+        if is_held { RECHECK } else { decision.wait }
+    }
+
+    fn is_held(&self, permit: &Permit, limit: usize, now: Nanos) -> bool {
+        let limit = &self.limits.all[limit];
+        self.limits.may_be_refunded(limit, limit.key(permit), now)
+    }
+
+    /// Counts a call that has been charged.
+    #[inline]
+    pub(crate) fn admit(&self, permit: &mut Permit, now: Nanos) -> Admission {
+        self.callers.admitted(permit, now);
+        match permit.tier {
+            0 => self.reporter.admitted(now),
+            tier => self.limits.layout.load().tier(tier).reporters[0].admitted(now),
+        }
+        Admission::Admitted
+    }
+
+    /// Notes that a call whose response will settle its cost has begun, or has ended.
+    #[inline]
+    pub(crate) fn set_in_flight(&self, permit: &Permit, in_flight: bool) {
+        if let Some(unsettled) = self.limits.unsettled.as_ref().filter(|_| !permit.exempt) {
+            let (now, note) =
+                (self.clock.now(), if in_flight { Unsettled::begin } else { Unsettled::end });
+            self.limits.lanes(permit).iter().for_each(|lane| note(unsettled, lane.key, now));
+        }
     }
 
     /// Reports a rejection by `limit` and makes it, unless the limiter only observes.
@@ -134,11 +184,29 @@ impl Limiter {
         limit: usize,
         host: Option<&str>,
     ) -> Admission {
-        let limit = (limit > 0).then(|| self.limits.all[limit].name.as_str());
-        let (rejection, observe_only) =
-            (self.reporter.rejection(reason, wait), self.limits.config.load().observe_only);
+        let (config, now, mut wait) = (self.limits.config.load(), self.clock.now(), wait);
+        let mut ban = None;
+        if reason == Reason::OverLimit && self.is_held(permit, limit, now) {
+            wait = wait.map(|it| if it == RECHECK { RETRY_AFTER } else { it.min(RETRY_AFTER) });
+            // `Retry-After` is never earlier than the reset that the quota headers state.
+            if let Some(QuotaStatus { quota, .. }) = &mut permit.status {
+                quota.reset = quota.reset.min(Duration::from_nanos(RETRY_AFTER));
+            }
+        } else if reason == Reason::OverLimit
+            && matches!(self.limits.all[limit].scope, Scope::Layer)
+        {
+            ban = config.ban.filter(|&ban| self.callers.strike(permit, ban, now));
+            wait = wait.max(ban.map(|ban| nanos(ban.duration)));
+        }
+        self.callers.rejected(permit, now);
         permit.exempt = true;
-        let verdict = self.reporter.reject(rejection, observe_only, limit, host);
+
+        let layout = self.limits.layout.load();
+        let reporter = &layout.tier(permit.tier).reporters[limit];
+        let name = (limit > 0).then(|| self.limits.all[limit].name.as_str());
+        let verdict =
+            reporter.reject(reporter.rejection(reason, wait), config.observe_only, name, host);
+        ban.iter().for_each(|ban| self.reporter.report(host, EventKind::Banned(ban.duration)));
         verdict.map_or_else(Admission::Rejected, |()| Admission::Admitted)
     }
 

@@ -1,26 +1,34 @@
 //! A limiter's limits in this process. A call is charged to all of them or to none.
 
+use std::sync::Arc;
+
 use arc_swap::ArcSwap;
 use tower_weir_core::KeyId;
-use tower_weir_core::internal::{AnyKey, LaneId, Load, Mutex, NEVER, Nanos, PerLane, Supply};
+use tower_weir_core::internal::{
+    AnyHook, AnyKey, LaneId, Load, Mutex, NEVER, Nanos, PerLane, Supply,
+};
 
 use crate::LimiterConfig;
 use crate::holds::Holds;
-use crate::meter::{Amendment, Factory, Meter};
+use crate::layout::Layout;
+use crate::meter::{Amendment, Meter};
 use crate::pace::Pacer;
 use crate::permit::Permit;
+use crate::plan::Wanted;
 use crate::query::{Decision, Query, Share};
+use crate::unsettled::{RECHECK, Unsettled};
 
 pub(crate) struct Limits {
     /// The layer's own limit, then the further ones by name.
     pub(crate) all: Box<[ActiveLimit]>,
-    /// Tier names by index. The default tier is first, and has none.
-    pub(crate) tiers: Box<[String]>,
+    pub(crate) layout: ArcSwap<Layout>,
     /// The layer's key, if it has one.
     pub(crate) key: Option<AnyKey>,
     /// Follows what servers say, on `outbound`. It counts as part of the layer's own limit.
     pub(crate) pacer: Option<Pacer>,
     pub(crate) holds: Option<Mutex<Holds>>,
+    /// Set if responses can change what their calls cost.
+    pub(crate) unsettled: Option<Unsettled>,
     /// Whether a store decides. The meters here then only stand in during an outage.
     pub(crate) is_shared: bool,
     pub(crate) config: ArcSwap<LimiterConfig>,
@@ -33,12 +41,11 @@ pub(crate) struct ActiveLimit {
     pub(crate) every_call: bool,
     /// Its lane's place among a call's lanes. Limits that count by the same key share one.
     pub(crate) lane: usize,
-    /// Whether any limit in that lane sets tiers apart.
-    pub(crate) lane_has_tiers: bool,
-    pub(crate) factory: Factory,
-    pub(crate) default: Box<dyn Meter>,
-    /// By tier. The default meter serves those that have none.
-    pub(crate) by_tier: Box<[Option<Box<dyn Meter>>]>,
+    pub(crate) is_calendar: bool,
+    /// Its `rate_by` hook, and that hook's place in [`Permit::plans`].
+    pub(crate) rate_by: Option<(AnyHook, usize)>,
+    /// The default tier's meter, which most calls reach without loading the layout.
+    pub(crate) meter: Arc<dyn Meter>,
 }
 
 /// Where a limit takes its key from.
@@ -50,19 +57,12 @@ pub(crate) enum Scope {
 }
 
 impl ActiveLimit {
-    /// The meter that counts a tier's calls, and the tier that it belongs to.
+    /// The call's part in this limit, which is the one at `index`.
     #[inline]
-    pub(crate) fn meter(&self, tier: u8) -> (&dyn Meter, u8) {
-        match self.by_tier.get(usize::from(tier)) {
-            Some(Some(meter)) => (meter.as_ref(), tier),
-            _ => (self.default.as_ref(), 0),
-        }
-    }
-
-    pub(crate) fn meters(&self) -> impl Iterator<Item = (&dyn Meter, u8)> {
-        let tiers = self.by_tier.iter().zip(0..);
-        let tiers = tiers.filter_map(|(meter, tier)| Some((meter.as_deref()?, tier)));
-        [self.meter(0)].into_iter().chain(tiers)
+    pub(crate) fn share(&self, index: usize, permit: &Permit, cost: u32, ahead: u64) -> Share {
+        let plan = self.rate_by.as_ref().and_then(|(_, place)| permit.plans.get(*place));
+        let plan = plan.map_or(Wanted::Latest, |plan| plan.map_or(Wanted::Fallback, Wanted::Own));
+        Share { limit: index, key: self.key(permit), cost, ahead, plan }
     }
 
     #[inline]
@@ -116,28 +116,39 @@ impl Limits {
     #[inline]
     fn decide_from(&self, index: usize, permit: &mut Permit, query: &Query<'_>, to: &mut Decision) {
         let limit = &self.all[index];
-        let (key, cost, meter) =
-            (limit.key(permit), limit.cost(permit.cost), limit.meter(permit.tier).0);
-        let share = Share { limit: index, key, cost, ahead: limit.ahead(query) };
-        permit.stamps[index] = if index + 1 < self.all.len() {
-            meter.decide(
-                &share,
-                query,
-                to,
-                Some(&mut |to| self.decide_from(index + 1, permit, query, to)),
-            )
-        } else if self.pacer.is_some() {
-            meter.decide(&share, query, to, Some(&mut |to| self.pace(permit, query, to)))
-        } else {
-            meter.decide(&share, query, to, None)
-        };
+        let share = limit.share(index, permit, limit.cost(permit.cost), limit.ahead(query));
+        permit.stamps[index] = self.with_meter(index, permit.tier, |meter| {
+            if index + 1 < self.all.len() {
+                meter.decide(
+                    &share,
+                    query,
+                    to,
+                    Some(&mut |to| self.decide_from(index + 1, permit, query, to)),
+                )
+            } else if self.pacer.is_some() {
+                meter.decide(&share, query, to, Some(&mut |to| self.pace(permit, query, to)))
+            } else {
+                meter.decide(&share, query, to, None)
+            }
+        });
+    }
+
+    #[inline]
+    fn with_meter<T>(&self, limit: usize, tier: u8, visit: impl FnOnce(&dyn Meter) -> T) -> T {
+        let layout = (tier > 0).then(|| self.layout.load());
+        visit(layout.as_ref().map_or(&*self.all[limit].meter, |it| it.meter(limit, tier).0))
+    }
+
+    /// Whether calls in flight may give back some of what `key` has used of `limit`.
+    pub(crate) fn may_be_refunded(&self, limit: &ActiveLimit, key: KeyId, now: Nanos) -> bool {
+        !limit.every_call && self.unsettled.as_ref().is_some_and(|calls| calls.any(key, now))
     }
 
     /// Asks the pacer alone.
     pub(crate) fn pace(&self, permit: &mut Permit, query: &Query<'_>, decision: &mut Decision) {
         if let Some(pacer) = &self.pacer {
             let ahead = self.all[0].ahead(query);
-            let share = Share { limit: 0, key: permit.key, cost: permit.cost, ahead };
+            let share = Share { ahead, ..Share::of(0, permit.key, permit.cost) };
             permit.departure = pacer.decide(&share, query, decision);
         }
     }
@@ -152,18 +163,22 @@ impl Limits {
     ) {
         for (index, limit) in self.all.iter().enumerate() {
             if let amount @ 1.. = amount(limit) {
-                let (meter, key) = (limit.meter(permit.tier).0, limit.key(permit));
-                permit.stamps[index] = meter.amend(how, key, now, amount, permit.stamps[index]);
+                let (share, stamp) = (limit.share(index, permit, amount, 0), permit.stamps[index]);
+                permit.stamps[index] = self
+                    .with_meter(index, permit.tier, |meter| meter.amend(how, &share, now, stamp));
             }
         }
     }
 
     /// The queue's lanes that a call needs room in.
     pub(crate) fn lanes(&self, permit: &Permit) -> PerLane<LaneId> {
-        let mut lanes = PerLane::new();
+        let (mut lanes, layout) = (PerLane::new(), self.layout.load());
+        let meters = self.all.iter().zip(&layout.tier(permit.tier).meters);
+        let is_apart =
+            |lane| meters.clone().any(|(limit, meter)| limit.lane == lane && meter.is_some());
         for limit in &self.all {
             if limit.lane == lanes.len() {
-                let tier = if limit.lane_has_tiers { permit.tier } else { 0 };
+                let tier = if is_apart(limit.lane) { permit.tier } else { 0 };
                 lanes.push(LaneId { limit: limit.lane as u8, tier, key: limit.key(permit) });
             }
         }
@@ -179,13 +194,13 @@ impl Limits {
         })
     }
 
-    pub(crate) fn tier_index(&self, name: &str) -> u8 {
-        self.tiers.binary_search_by(|tier| tier.as_str().cmp(name)).map_or(0, |index| index as u8)
-    }
-
     /// The keys held, over all limits and tiers.
     pub(crate) fn keys(&self) -> usize {
-        self.all.iter().flat_map(ActiveLimit::meters).filter_map(|(meter, _)| meter.keys()).sum()
+        let layout = self.layout.load();
+        (0..self.all.len())
+            .flat_map(|limit| layout.meters(limit))
+            .filter_map(|(meter, _)| meter.keys())
+            .sum()
     }
 }
 
@@ -199,15 +214,21 @@ impl Supply for Limits {
             return NEVER;
         }
         let (query, mut decision) = (Query { now, ..Query::default() }, Decision::default());
-        let share = |cost, ahead| Share { limit: 0, key: lane.key, cost, ahead };
-        for limit in
-            self.all.iter().filter(|it| it.lane == usize::from(lane.limit) && !self.is_shared)
+        let share = |limit, cost, ahead| Share { ahead, ..Share::of(limit, lane.key, cost) };
+        for (index, limit) in self.all.iter().enumerate() {
+            if limit.lane == usize::from(lane.limit) && !self.is_shared {
+                let share = share(index, limit.cost(cost), limit.units(ahead));
+                self.with_meter(index, lane.tier, |meter| {
+                    meter.decide(&share, &query, &mut decision, None)
+                });
+            }
+        }
+        if decision.wait > RECHECK && self.may_be_refunded(&self.all[decision.limit], lane.key, now)
         {
-            let share = share(limit.cost(cost), limit.units(ahead));
-            limit.meter(lane.tier).0.decide(&share, &query, &mut decision, None);
+            decision.wait = RECHECK;
         }
         if let Some(pacer) = self.pacer.as_ref().filter(|_| lane.limit == 0) {
-            pacer.decide(&share(cost, ahead.units), &query, &mut decision);
+            pacer.decide(&share(0, cost, ahead.units), &query, &mut decision);
         }
         // A call that can never pass gets its turn at once, and finds that out.
         if decision.unsatisfiable.is_some() { 0 } else { decision.wait }

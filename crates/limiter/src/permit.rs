@@ -6,20 +6,25 @@ use tower_weir_core::internal::Trip;
 
 use crate::algorithm::Stamp;
 use crate::pace::Departure;
+use crate::plan::Plan;
 use crate::query::QuotaStatus;
 
 /// Every response future carries one, so it has room for what is usual: up to four limits, one of
-/// which has a key of its own. Beyond that it allocates.
+/// which has a key of its own and two a `rate_by`. Beyond that it allocates.
 #[derive(Debug)]
 pub(crate) struct Permit {
     /// The layer's key, which is `GLOBAL` if it has none.
     pub(crate) key: KeyId,
     /// The keys of the limits that have their own, in order.
     pub(crate) own_keys: SmallVec<[KeyId; 1]>,
+    /// What each limit's `rate_by` hook said, in order. Empty for a call that is no request.
+    pub(crate) plans: SmallVec<[Option<Plan>; 2]>,
     pub(crate) cost: u32,
     pub(crate) tier: u8,
     /// Whether the call goes uncharged.
     pub(crate) exempt: bool,
+    /// The key has just entered a list, which would show it by its label.
+    pub(crate) needs_label: bool,
     /// For refunds: one from each limit, then one from each limit's entry in the store.
     pub(crate) stamps: SmallVec<[Stamp; 4]>,
     pub(crate) status: Option<QuotaStatus>,
@@ -35,9 +40,11 @@ impl Permit {
         Self {
             key,
             own_keys: SmallVec::new(),
+            plans: SmallVec::new(),
             cost,
             tier: 0,
             exempt: false,
+            needs_label: false,
             stamps: SmallVec::from_elem(0, limits),
             status: None,
             departure: Departure::default(),

@@ -3,6 +3,8 @@
 use tower_weir_core::internal::{Load, Nanos, is_tighter};
 use tower_weir_core::{KeyId, Quota, Reason};
 
+use crate::plan::Wanted;
+
 /// A question to every limit at once.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Query<'a> {
@@ -27,6 +29,14 @@ pub(crate) struct Share {
     pub(crate) key: KeyId,
     pub(crate) cost: u32,
     pub(crate) ahead: u64,
+    pub(crate) plan: Wanted,
+}
+
+impl Share {
+    /// A share that has no request behind it, and nothing ahead of it.
+    pub(crate) fn of(limit: usize, key: KeyId, cost: u32) -> Self {
+        Self { limit, key, cost, ahead: 0, plan: Wanted::Latest }
+    }
 }
 
 /// The limits' answers, combined.

@@ -1,74 +1,78 @@
-//! Changing a limiter's settings while it runs.
+//! Putting settings in force, at first and while the limiter runs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tower_weir_core::ConfigError;
-use tower_weir_core::internal::ensure_unchanged;
+use tower_weir_core::{ConfigError, Reason};
 
+use crate::LimiterConfig;
 use crate::algorithm::Rule;
-use crate::build::{check, in_limit, rules};
+use crate::layout::{Layout, Tier};
 use crate::limiter::Limiter;
-use crate::{LimitConfig, LimiterConfig};
+use crate::validate::{Validated, validate};
 
 /// Applies `change` to the settings in force: wholly or, if any of it is bad, not at all.
 pub(crate) fn reconfigure(
     limiter: &Limiter,
     change: impl FnOnce(&mut LimiterConfig),
 ) -> Result<(), ConfigError> {
-    let (limits, turn) = (&limiter.limits, limiter.changing.lock());
-    let mut next = LimiterConfig::clone(&limits.config.load());
+    let turn = limiter.changing.lock();
+    let mut next = LimiterConfig::clone(&limiter.limits.config.load());
     change(&mut next);
-    let (rules, now) = (rules_under(limiter, &next)?, limiter.clock.now());
-    for (limit, rules) in limits.all.iter().zip(rules) {
-        for (meter, tier) in limit.meters() {
-            meter.set_rule(rules[usize::from(tier)].expect("the tiers are the same"), now);
-        }
-    }
-    if let Some(pacer) = &limits.pacer {
-        pacer.set_bounds(limits.all[0].default.rule(), next.max_pause, now);
-    }
-    limits.config.store(Arc::new(next));
+    install(limiter, validate(limiter, &next)?, next);
     drop(turn);
     limiter.queue.wake_all();
     Ok(())
 }
 
-/// Each limit's rules by tier, if the limiter can change to `next`.
-pub(crate) fn rules_under(
-    limiter: &Limiter,
-    next: &LimiterConfig,
-) -> Result<Vec<Vec<Option<Rule>>>, ConfigError> {
-    check(next, limiter.role)?;
-    let limits = &limiter.limits;
-    same_layout(&limits.config.load(), next)?;
-    let both = limits.all.iter().zip(next.limits());
-    both.map(|(limit, (name, next))| {
-        rules(limit.factory, &next, &limits.tiers).map_err(in_limit(name))
-    })
-    .collect()
+/// Tiers that keep their names keep their usage.
+pub(crate) fn install(limiter: &Limiter, validated: Validated, config: LimiterConfig) {
+    let (limits, Validated { tiers, keys, allow }) = (&limiter.limits, validated);
+    let previous = limits.layout.load_full();
+    let mut indices = previous.indices.clone();
+    indices.retain(|name, _| tiers.contains_key(name));
+    let kept = Vec::from_iter(indices.values().copied());
+    let mut free = (0..=u8::MAX).filter(|index| !kept.contains(index));
+
+    let mut by_index = BTreeMap::new();
+    for (name, rules) in tiers {
+        let before = previous.indices.get(&name).map(|&index| previous.tier(index));
+        // The default tier's empty name sorts first, so it gets index zero.
+        let index = *indices
+            .entry(name.clone())
+            .or_insert_with(|| free.next().expect("the tiers were counted"));
+        let tier = tier(limiter, name, &rules, before);
+        announce(&tier, &config);
+        by_index.insert(index, tier);
+    }
+    let last = by_index.keys().copied().max().unwrap_or(0);
+    let tiers = (0..=last).map(|index| by_index.remove(&index)).collect();
+
+    if let Some(pacer) = &limits.pacer {
+        pacer.set_bounds(limits.all[0].meter.rule(), config.max_pause, limiter.clock.now());
+    }
+    limits.layout.store(Arc::new(Layout { tiers, indices, keys, allow }));
+    limits.config.store(Arc::new(config));
 }
 
-/// Rejects changes to what `build` laid out: tables, keys, and which limits and tiers there are.
-fn same_layout(was: &LimiterConfig, is: &LimiterConfig) -> Result<(), ConfigError> {
-    ensure_unchanged("max_keys", was.max_keys, is.max_keys)?;
-    ensure_unchanged("refuse_new_keys", was.refuse_new_keys, is.refuse_new_keys)?;
-    ensure_unchanged("and", names(&was.and), names(&is.and))?;
-    ensure_unchanged("key", &was.key, &is.key)?;
-    ensure_unchanged("allow", &was.allow, &is.allow)?;
-    ensure_unchanged("headers", was.headers, is.headers)?;
-    ensure_unchanged("fixed_rate", was.fixed_rate, is.fixed_rate)?;
-    let mut both = was.limits().zip(is.limits());
-    both.try_for_each(|((name, was), (_, is))| same_limit(&was, &is).map_err(in_limit(name)))
+fn tier(limiter: &Limiter, name: String, rules: &[Option<Rule>], before: Option<&Tier>) -> Tier {
+    let (all, now) = (&limiter.limits.all, limiter.clock.now());
+    let meters = all.iter().zip(rules).enumerate().map(|(index, (limit, &rule))| {
+        let kept = before.and_then(|tier| tier.meters[index].clone());
+        let meter = kept.or(name.is_empty().then(|| limit.meter.clone()));
+        let meter = meter.or_else(|| Some(limit.meter.for_tier(rule?)))?;
+        meter.set_rule(rule?, now);
+        Some(meter)
+    });
+    let reporters = all.iter().map(|limit| limiter.reporter.for_part(&limit.name, &name));
+    Tier { meters: meters.collect(), reporters: reporters.collect(), name }
 }
 
-fn same_limit(was: &LimitConfig, is: &LimitConfig) -> Result<(), ConfigError> {
-    ensure_unchanged("tiers", names(&was.tiers), names(&is.tiers))?;
-    ensure_unchanged("global", was.global, is.global)?;
-    ensure_unchanged("every_call", was.every_call, is.every_call)?;
-    ensure_unchanged("key", &was.key, &is.key)
-}
-
-fn names<T>(table: &BTreeMap<String, T>) -> Vec<&String> {
-    table.keys().collect()
+/// Makes the series that a share of rejected calls is drawn from exist before their first call.
+fn announce(tier: &Tier, config: &LimiterConfig) {
+    let announce =
+        |limit: usize, reason| tier.reporters[limit].announce(reason, config.observe_only);
+    announce(0, None);
+    (0..tier.reporters.len()).for_each(|limit| announce(limit, Some(Reason::OverLimit)));
+    config.ban.iter().for_each(|_| announce(0, Some(Reason::Banned)));
 }

@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use tower_weir_core::internal::{Clock, Nanos, Reporter, SECOND, nanos, opaque_debug};
 use tower_weir_core::{EventKind, KeyId, Reason};
 
+use crate::layout::Layout;
 use crate::limits::{ActiveLimit, Limits};
-use crate::meter::Amendment;
+use crate::meter::{Amendment, Meter};
 use crate::permit::Permit;
 use crate::query::{Decision, Query, QuotaStatus};
 use crate::store::{Action, Charge, Pending, Reply, Request, Store, StoreError, WhenDown};
@@ -46,7 +47,8 @@ impl Remote {
         query: &Query<'_>,
         clock: &Clock,
     ) -> Decision {
-        let charges = charges(limits, permit, |limit| limit.cost(permit.cost));
+        let layout = limits.layout.load();
+        let charges = charges(limits, &layout, permit, |limit| limit.cost(permit.cost));
         let (mut decision, now) = (too_costly(&charges), clock.instant(query.now));
         for (index, charge) in charges.iter().enumerate() {
             if let Some(reading) = self.store.recall(&self.name, charge, now)
@@ -67,7 +69,8 @@ impl Remote {
         permit: &mut Permit,
         query: &Query<'_>,
     ) -> Result<Pending, Decision> {
-        let mut charges = charges(limits, permit, |limit| limit.cost(permit.cost));
+        let layout = limits.layout.load();
+        let mut charges = charges(limits, &layout, permit, |limit| limit.cost(permit.cost));
         charges
             .iter_mut()
             .zip(&limits.all)
@@ -162,7 +165,8 @@ impl Remote {
         permit: &Permit,
         amount: impl Fn(&ActiveLimit) -> u32,
     ) {
-        let mut charges = charges(limits, permit, amount);
+        let layout = limits.layout.load();
+        let mut charges = charges(limits, &layout, permit, amount);
         let action = match (how, &permit.stamps[limits.all.len()..]) {
             (Amendment::Force, _) => Action::Force,
             (Amendment::Refund, stamps @ [_, ..]) => {
@@ -179,24 +183,22 @@ impl Remote {
 
     /// Has every replica hold back calls with this permit's key.
     pub(crate) fn pause(&self, limits: &Limits, permit: &Permit, pause: Duration) {
-        drop(self.run(Action::Pause(pause), &charges(limits, permit, |_| 0), Some(permit.key)));
+        let layout = limits.layout.load();
+        drop(self.run(
+            Action::Pause(pause),
+            &charges(limits, &layout, permit, |_| 0),
+            Some(permit.key),
+        ));
     }
 
-    pub(crate) fn peek(&self, limits: &Limits, permit: &Permit) -> Pending {
-        self.run(Action::Peek, &charges(limits, permit, |_| 0), None)
-    }
-
-    /// Forgets the usage of these limits' keys in every tier, and any pause on `pause_key`.
-    pub(crate) fn reset(
+    /// Peeks at or resets each of `entries`. A reset also ends any pause on `pause_key`.
+    pub(crate) fn visit(
         &self,
-        limits: &Limits,
-        keys: &[(&ActiveLimit, KeyId)],
+        action: Action,
+        entries: &[Entry<'_>],
         pause_key: Option<KeyId>,
     ) -> Pending {
-        let charges = keys.iter().flat_map(|&(limit, key)| {
-            limit.meters().map(move |(_, tier)| charge(limits, limit, tier, key, 0))
-        });
-        self.run(Action::Reset, &Vec::from_iter(charges), pause_key)
+        self.run(action, &Vec::from_iter(entries.iter().map(|&entry| charge(entry, 0))), pause_key)
     }
 
     fn run(&self, action: Action, charges: &[Charge<'_>], pause_key: Option<KeyId>) -> Pending {
@@ -221,24 +223,24 @@ fn too_costly(charges: &[Charge<'_>]) -> Decision {
     decision
 }
 
+/// One key in one tier of one limit: the limit, the tier's meter and name, and the key.
+pub(crate) type Entry<'a> = (&'a ActiveLimit, (&'a dyn Meter, &'a str), KeyId);
+
 fn charges<'a>(
     limits: &'a Limits,
+    layout: &'a Layout,
     permit: &Permit,
     amount: impl Fn(&ActiveLimit) -> u32,
 ) -> SmallVec<[Charge<'a>; 2]> {
-    let charge = |limit| charge(limits, limit, permit.tier, limit.key(permit), amount(limit));
-    limits.all.iter().map(charge).collect()
+    let entries = limits
+        .all
+        .iter()
+        .enumerate()
+        .map(|(index, it)| (it, layout.meter(index, permit.tier), it.key(permit)));
+    entries.map(|entry| charge(entry, amount(entry.0))).collect()
 }
 
-fn charge<'a>(
-    limits: &'a Limits,
-    limit: &'a ActiveLimit,
-    tier: u8,
-    key: KeyId,
-    cost: u32,
-) -> Charge<'a> {
-    let (meter, tier) = limit.meter(tier);
-    let tier = &limits.tiers[usize::from(tier)];
+fn charge((limit, (meter, tier), key): Entry<'_>, cost: u32) -> Charge<'_> {
     Charge { limit: &limit.name, tier, key, rule: meter.rule(), cost, ahead: 0, stamp: 0 }
 }
 

@@ -4,11 +4,13 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 use tower_weir_core::internal::{CallContext, ReadRequest, ReadResponse, Reject, Role, ShardedArc};
-use tower_weir_core::{DefaultReject, Plain, Reason};
+use tower_weir_core::{DefaultReject, KeyId, Plain, Reason};
 
-use crate::future::{LimiterFuture, Shared, State, Waiting};
+use crate::future::{LimiterFuture, Shared, State, Waiting, label, start};
 use crate::limiter::{Admission, Limiter};
+use crate::limits::Scope;
 use crate::permit::Permit;
+use crate::plan::Plan;
 use crate::waiter::Waiter;
 
 /// Says what a request costs. Closures implement it; so may your structs.
@@ -88,12 +90,10 @@ where
             }),
             Err(reason) => limiter.reject(&mut permit, reason, None, 0, host),
         };
+        label(limiter, mode, &request, &permit);
         let state = match admission {
             Admission::Admitted => {
-                permit
-                    .status
-                    .iter()
-                    .for_each(|status| mode.expose_quota(&mut request, &status.quota));
+                start(limiter, mode, &mut request, &permit);
                 let future = match hooked {
                     Some(_) => CallContext::with(hooked).enter(|| self.inner.call(request)),
                     None => self.inner.call(request),
@@ -122,12 +122,23 @@ fn identify<M: ReadRequest<Req>, Req>(
     request: &Req,
     permit: &mut Permit,
 ) -> Result<(), Reason> {
-    permit.exempt = mode.is_exempt(request);
-    if !permit.exempt {
-        permit.tier = mode.tier(request).map_or(0, |name| limiter.limits.tier_index(name));
-        permit.key = mode.key(request)?;
-        for (key, source) in permit.own_keys.iter_mut().zip(limiter.limits.own_keys()) {
-            *key = M::key_by(source, request)?;
+    let (limits, layout) = (&limiter.limits, limiter.limits.layout.load());
+    let is_allowed = || layout.allow.as_ref().is_some_and(|list| M::is_allowed(list, request));
+    permit.exempt = mode.is_exempt(request) || is_allowed();
+    if permit.exempt {
+        return Ok(());
+    }
+    permit.tier = mode.tier(request).map_or(0, |name| layout.index(name));
+    permit.key =
+        layout.keys[0].as_ref().map_or_else(|| mode.key(request), |key| M::key_by(key, request))?;
+    for (limit, configured) in limits.all.iter().zip(&layout.keys) {
+        if let Scope::Own(built, place) = &limit.scope {
+            permit.own_keys[*place] = M::key_by(configured.as_ref().unwrap_or(built), request)?;
+        }
+        if let Some((hook, _)) = &limit.rate_by {
+            // Requests that lack their key share one quota, which none of them may choose the rate of.
+            let rate = M::rate_by(hook, request).filter(|_| limit.key(permit) != KeyId::GLOBAL);
+            permit.plans.push(rate.map(|(rate, burst)| Plan::new(rate, burst)));
         }
     }
     Ok(())

@@ -131,7 +131,7 @@ impl Waiter {
         let query = Query { take: true, queued: self.ticket.is_some(), ..self.limiter.query(host) };
         let decision = ready!(self.poll_take(cx, &query));
         if decision.passes() {
-            return Poll::Ready(Ok(Admission::Admitted));
+            return Poll::Ready(Ok(self.limiter.admit(&mut self.permit, query.now)));
         }
         service.release();
         self.limiter.limits.holds.iter().for_each(|holds| holds.lock().lapse(query.now));
@@ -142,7 +142,8 @@ impl Waiter {
             admission => admission,
         };
         if let (Admission::Queued(_), Some(ticket)) = (&admission, &self.ticket) {
-            ticket.requeue(lane, query.now.saturating_add(decision.wait));
+            let wait = self.limiter.wait(&self.permit, &decision, query.now);
+            ticket.requeue(lane, query.now.saturating_add(wait));
         }
         Poll::Ready(Ok(admission))
     }

@@ -16,8 +16,9 @@ const WINDOW: Factory = Factory::of::<Window>();
 /// From [`builder`](Self::builder) and `outbound` it also spaces calls evenly, and idle time earns
 /// no credit. From `inbound`, N calls may come at once, then none until the window has slid.
 ///
-/// Each key stores at most 17 timestamps, so calls close together share one. A call then counts for
-/// too long, by less than a sixteenth of the period.
+/// The window is exact for counts of up to 100. Above that, calls close together share a timestamp,
+/// which overstates usage by less than 1%. A rate [per month](Rate::per_month), or one with a
+/// [`calendar`](LimiterBuilder::calendar), starts afresh on fixed dates instead.
 ///
 /// `M` is the mode, `C` the [`Cost`](crate::Cost) hook and `R` the way that it rejects.
 pub struct RateLimitLayer<M = Plain, C = UnitCost, R = DefaultReject>(LimiterLayer<M, C, R>);

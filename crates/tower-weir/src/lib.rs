@@ -141,9 +141,10 @@ pub mod limiting {
     #[cfg(feature = "http")]
     pub use tower_weir_limiter::Used;
     pub use tower_weir_limiter::{
-        Acquire, BackpressureFuture, BackpressureService, Cost, HostSnapshot, KeyHandle, Limit,
-        LimitConfig, LimitSnapshot, LimiterBuilder, LimiterConfig, LimiterFuture, LimiterHandle,
-        LimiterService, LimiterSnapshot, TierConfig, UnitCost,
+        Acquire, BackpressureFuture, BackpressureService, BanConfig, BanSnapshot, Calendar, Cost,
+        HostSnapshot, KeyCount, KeyError, KeyHandle, Limit, LimitConfig, LimitSnapshot,
+        LimiterBuilder, LimiterConfig, LimiterFuture, LimiterHandle, LimiterService,
+        LimiterSnapshot, TierConfig, UnitCost,
     };
 }
 

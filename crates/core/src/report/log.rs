@@ -17,6 +17,7 @@ const CHANGES_AT_ONCE: u64 = 10;
 pub(super) struct Log {
     clock: Clock,
     refused: [Throttle; REASONS],
+    banned: Throttle,
     waited: Throttle,
     lowered: Throttle,
     raised: Throttle,
@@ -73,7 +74,9 @@ impl Log {
                     Level::$level,
                     layer = event.layer.as_str(),
                     name = event.name,
+                    rule = event.rule,
                     limit = event.limit,
+                    tier = event.tier,
                     host = event.host,
                     $($rest)*
                 )
@@ -89,6 +92,7 @@ impl Log {
                     "{}", if enforced { "refused" } else { "would refuse" }
                 );
             }
+            EventKind::Banned(duration) => line!(INFO, within self.banned, ?duration, "banned"),
             EventKind::Waited(wait) => line!(DEBUG, within self.waited, ?wait, "waited"),
             EventKind::RateLowered { per_second } => {
                 line!(INFO, within self.lowered, per_second, "rate lowered");
@@ -120,6 +124,7 @@ impl Default for Log {
         Self {
             clock: Clock::start(),
             refused: Default::default(),
+            banned: Throttle::default(),
             waited: Throttle::default(),
             lowered: Throttle::default(),
             raised: Throttle::default(),

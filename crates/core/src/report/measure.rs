@@ -1,4 +1,4 @@
-//! Events as `metrics` instruments. Labels are the layer, its name and fixed words: never a key
+//! Events as `metrics` instruments. Labels are fixed words and names from the settings: never a key
 //! or a host, so their number is bounded.
 
 use std::sync::OnceLock;
@@ -7,15 +7,19 @@ use std::time::Duration;
 
 use metrics::{Counter, Histogram, Label, Unit};
 
+use super::batched::BatchedCounter;
 use crate::event::{GIVE_UPS, Gauge};
+use crate::name::Names;
 use crate::rejection::REASONS;
 use crate::sync::Mutex;
 use crate::time::{Nanos, SECOND};
-use crate::{Event, EventKind, LayerKind};
+use crate::{EventKind, LayerKind, Reason};
 
 /// A metric's name and help text.
 struct Metric(&'static str, &'static str);
 
+const ADMITTED: Metric = Metric("weir_admitted_total", "Calls that fitted the limiter's limits");
+const BANS: Metric = Metric("weir_bans_total", "Keys locked out for being rejected too often");
 const REFUSED: Metric = Metric("weir_refused_total", "Calls that the layer rejected");
 const WOULD_REFUSE: Metric =
     Metric("weir_would_refuse_total", "Calls that an observing layer would have rejected");
@@ -38,6 +42,8 @@ const CONCURRENCY_LIMIT: Metric =
 /// Each is looked up once, at first use and so after the application has installed its recorder.
 #[derive(Default)]
 pub(super) struct Instruments {
+    admitted: OnceLock<BatchedCounter>,
+    bans: OnceLock<Counter>,
     refused: [OnceLock<Counter>; REASONS],
     would_refuse: [OnceLock<Counter>; REASONS],
     wait: OnceLock<Histogram>,
@@ -56,29 +62,60 @@ pub(super) struct Instruments {
     next_sample: AtomicU64,
 }
 
-fn labels(layer: LayerKind, name: &str, extra: Option<(&'static str, &'static str)>) -> Vec<Label> {
-    let own = [Label::new("layer", layer.as_str()), Label::new("name", name.to_owned())];
-    own.into_iter().chain(extra.map(|(key, value)| Label::new(key, value))).collect()
+/// Who reports.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a>(pub(super) LayerKind, pub(super) Option<&'a Names>);
+
+type Word = Option<(&'static str, &'static str)>;
+
+impl Source<'_> {
+    fn labels(self, word: Word) -> Vec<Label> {
+        let (kind, Names { layer, rule, limit, tier }) =
+            (self.0.as_str(), self.1.cloned().unwrap_or_default());
+        let names = [
+            ("name", layer.or(Some(kind.into()))),
+            ("rule", rule),
+            ("limit", limit),
+            ("tier", tier),
+        ];
+        let names = names.into_iter().filter_map(|(key, name)| Some(Label::new(key, name?)));
+        let word = word.map(|(key, word)| Label::new(key, word));
+        [Label::new("layer", kind)].into_iter().chain(names).chain(word).collect()
+    }
+
+    fn counter(self, Metric(metric, help): Metric, word: Word) -> Counter {
+        metrics::describe_counter!(metric, help);
+        metrics::counter!(metric, self.labels(word))
+    }
+}
+
+/// Makes a series exist at zero. The handle is not kept, as the recorder may not be installed yet.
+pub(super) fn announce(source: Source<'_>, rejected_for: Option<Reason>, observe_only: bool) {
+    let rejected = if observe_only { WOULD_REFUSE } else { REFUSED };
+    let metric = if rejected_for.is_some() { rejected } else { ADMITTED };
+    source.counter(metric, rejected_for.map(|why| ("reason", why.as_str()))).increment(0);
 }
 
 impl Instruments {
-    pub(super) fn record(&self, event: &Event<'_>) {
-        let Event { layer, name, .. } = *event;
-        let count = |slot: &OnceLock<Counter>, Metric(metric, help), extra| {
-            let register = || {
-                metrics::describe_counter!(metric, help);
-                metrics::counter!(metric, labels(layer, name, extra))
-            };
-            slot.get_or_init(register).increment(1);
+    #[inline]
+    pub(super) fn admitted(&self, source: Source<'_>, now: Nanos) {
+        self.admitted
+            .get_or_init(|| BatchedCounter::new(source.counter(ADMITTED, None)))
+            .increment(now);
+    }
+
+    pub(super) fn record(&self, source: Source<'_>, kind: EventKind<'_>) {
+        let count = |slot: &OnceLock<Counter>, metric, word| {
+            slot.get_or_init(|| source.counter(metric, word)).increment(1);
         };
         let time = |slot: &OnceLock<Histogram>, Metric(metric, help), span: Duration| {
             let register = || {
                 metrics::describe_histogram!(metric, Unit::Seconds, help);
-                metrics::histogram!(metric, labels(layer, name, None))
+                metrics::histogram!(metric, source.labels(None))
             };
             slot.get_or_init(register).record(span);
         };
-        match event.kind {
+        match kind {
             EventKind::Refused(rejection) => {
                 let why = rejection.reason();
                 count(&self.refused[why as usize], REFUSED, Some(("reason", why.as_str())));
@@ -88,6 +125,7 @@ impl Instruments {
                 let slot = &self.would_refuse[why as usize];
                 count(slot, WOULD_REFUSE, Some(("reason", why.as_str())));
             }
+            EventKind::Banned(_) => count(&self.bans, BANS, None),
             EventKind::Waited(wait) => time(&self.wait, WAIT, wait),
             EventKind::RateLowered { .. } => {
                 count(&self.lowered, RATE_CHANGES, Some(("direction", "lowered")));
@@ -106,8 +144,8 @@ impl Instruments {
             EventKind::GaveUp { why, .. } => {
                 count(&self.gave_up[why as usize], GAVE_UP, Some(("why", why.as_str())));
             }
-            EventKind::StoreLost(_) => self.store_down.set(layer, name, STORE_DOWN, || 1),
-            EventKind::StoreBack => self.store_down.set(layer, name, STORE_DOWN, || 0),
+            EventKind::StoreLost(_) => self.store_down.set(source, STORE_DOWN, || 1),
+            EventKind::StoreBack => self.store_down.set(source, STORE_DOWN, || 0),
         }
     }
 
@@ -120,18 +158,12 @@ impl Instruments {
         is_due
     }
 
-    pub(super) fn set(
-        &self,
-        layer: LayerKind,
-        name: &str,
-        gauge: Gauge,
-        value: impl FnOnce() -> usize,
-    ) {
+    pub(super) fn set(&self, source: Source<'_>, gauge: Gauge, value: impl FnOnce() -> usize) {
         match gauge {
-            Gauge::Waiters => self.waiters.set(layer, name, WAITERS, value),
-            Gauge::Keys => self.keys.set(layer, name, KEYS, value),
-            Gauge::OpenCircuits => self.open_circuits.set(layer, name, OPEN_CIRCUITS, value),
-            Gauge::ConcurrencyLimit => self.limit.set(layer, name, CONCURRENCY_LIMIT, value),
+            Gauge::Waiters => self.waiters.set(source, WAITERS, value),
+            Gauge::Keys => self.keys.set(source, KEYS, value),
+            Gauge::OpenCircuits => self.open_circuits.set(source, OPEN_CIRCUITS, value),
+            Gauge::ConcurrencyLimit => self.limit.set(source, CONCURRENCY_LIMIT, value),
         }
     }
 }
@@ -144,10 +176,10 @@ struct Share {
 }
 
 impl Share {
-    fn set(&self, layer: LayerKind, name: &str, metric: Metric, value: impl FnOnce() -> usize) {
+    fn set(&self, source: Source<'_>, metric: Metric, value: impl FnOnce() -> usize) {
         let gauge = self.gauge.get_or_init(|| {
             metrics::describe_gauge!(metric.0, metric.1);
-            metrics::gauge!(metric.0, labels(layer, name, None))
+            metrics::gauge!(metric.0, source.labels(None))
         });
         // Read under the lock, or of two racing threads the staler could have the last word.
         let mut published = self.published.lock();

@@ -1,5 +1,7 @@
 //! Where a layer's events go: its listeners, `tracing` and `metrics`.
 
+#[cfg(feature = "metrics")]
+mod batched;
 #[cfg(feature = "tracing")]
 mod log;
 #[cfg(feature = "metrics")]

@@ -9,7 +9,7 @@ use super::log;
 #[cfg(feature = "metrics")]
 use super::measure;
 use crate::event::{Event, EventKind, Gauge, Listener};
-use crate::name::Name;
+use crate::name::{Names, SharedNames};
 use crate::sharded_arc::ShardedArc;
 use crate::time::Nanos;
 use crate::{LayerKind, Reason, Rejection};
@@ -17,10 +17,10 @@ use crate::{LayerKind, Reason, Rejection};
 /// Builders fill this in. Listeners are users' code, so never report while holding a lock.
 pub struct Reporter {
     layer: LayerKind,
-    name: Option<ShardedArc<Arc<str>>>,
+    names: Option<ShardedArc<Names>>,
     listeners: Vec<Arc<dyn Listener>>,
     #[cfg(feature = "tracing")]
-    log: log::Log,
+    log: Arc<log::Log>,
     #[cfg(feature = "metrics")]
     instruments: measure::Instruments,
 }
@@ -30,10 +30,10 @@ impl Reporter {
     pub fn new(layer: LayerKind) -> Self {
         Self {
             layer,
-            name: None,
+            names: None,
             listeners: Vec::new(),
             #[cfg(feature = "tracing")]
-            log: log::Log::default(),
+            log: Arc::default(),
             #[cfg(feature = "metrics")]
             instruments: measure::Instruments::default(),
         }
@@ -41,7 +41,28 @@ impl Reporter {
 
     /// Names the layer in events, rejections, logs and metrics.
     pub fn set_name(&mut self, name: impl Into<Arc<str>>) {
-        self.name = Some(ShardedArc::new(name.into()));
+        self.names = Some(ShardedArc::new(Names { layer: Some(name.into()), ..self.names() }));
+    }
+
+    /// Names the rule that the layer serves, in the same places.
+    pub fn set_rule(&mut self, rule: impl Into<Arc<str>>) {
+        self.names = Some(ShardedArc::new(Names { rule: Some(rule.into()), ..self.names() }));
+    }
+
+    /// A reporter for one limit and tier of this layer. An empty name is left out.
+    pub fn for_part(&self, limit: &str, tier: &str) -> Self {
+        let named = |name: &str| (!name.is_empty()).then(|| name.into());
+        let names = Names { limit: named(limit), tier: named(tier), ..self.names() };
+        Self {
+            names: (names != Names::default()).then(|| ShardedArc::new(names)),
+            #[cfg(feature = "tracing")]
+            log: self.log.clone(),
+            ..self.clone()
+        }
+    }
+
+    fn names(&self) -> Names {
+        self.names.as_deref().cloned().unwrap_or_default()
     }
 
     /// Adds a listener after those already there.
@@ -51,14 +72,14 @@ impl Reporter {
 
     /// The layer's name.
     pub fn name(&self) -> &str {
-        self.name.as_deref().map_or(self.layer.as_str(), |name| name)
+        self.names.as_ref().and_then(|it| it.layer.as_deref()).unwrap_or(self.layer.as_str())
     }
 
     /// A rejection by this layer. It is not reported yet.
     #[inline]
     pub fn rejection(&self, reason: Reason, retry_after: Option<Nanos>) -> Rejection {
         Rejection::new(self.layer, reason, retry_after.map(Duration::from_nanos))
-            .with_name(self.name.as_ref().map(|name| Name(name.local())))
+            .with_names(self.names.as_ref().map(|names| SharedNames(names.local())))
     }
 
     /// Reports `rejection`, and returns it unless the layer only observes.
@@ -83,14 +104,38 @@ impl Reporter {
 
     #[inline]
     fn report_on(&self, limit: Option<&str>, host: Option<&str>, kind: EventKind<'_>) {
-        let event = Event { layer: self.layer, name: self.name(), limit, host, kind };
+        let names = self.names.as_deref();
+        let (tier, rule) =
+            names.map_or((None, None), |it| (it.tier.as_deref(), it.rule.as_deref()));
+        let event = Event { layer: self.layer, name: self.name(), limit, tier, rule, host, kind };
         #[cfg(feature = "tracing")]
         self.log.write(&event);
         #[cfg(feature = "metrics")]
-        self.instruments.record(&event);
+        self.instruments.record(self.source(), kind);
         for listener in &self.listeners {
             listener.on_event(&event);
         }
+    }
+
+    /// Counts an admitted call. That is no event: only the metrics hear of it.
+    #[inline]
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub fn admitted(&self, now: Nanos) {
+        #[cfg(feature = "metrics")]
+        self.instruments.admitted(self.source(), now);
+    }
+
+    /// Makes the series of calls rejected for a reason, or else of admitted calls, exist at zero.
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub fn announce(&self, rejected_for: Option<Reason>, observe_only: bool) {
+        #[cfg(feature = "metrics")]
+        measure::announce(self.source(), rejected_for, observe_only);
+    }
+
+    #[cfg(feature = "metrics")]
+    #[inline]
+    fn source(&self) -> measure::Source<'_> {
+        measure::Source(self.layer, self.names.as_deref())
     }
 
     /// Publishes a level. `value` is called only with the `metrics` feature, and under a lock.
@@ -98,7 +143,7 @@ impl Reporter {
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub fn gauge(&self, gauge: Gauge, value: impl FnOnce() -> usize) {
         #[cfg(feature = "metrics")]
-        self.instruments.set(self.layer, self.name(), gauge, value);
+        self.instruments.set(self.source(), gauge, value);
     }
 
     /// [`gauge`](Self::gauge) at most once a second, for a level that every call may change.
@@ -115,7 +160,11 @@ impl Reporter {
 /// A cloned builder makes a separate layer, with its own log throttles and gauges.
 impl Clone for Reporter {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), listeners: self.listeners.clone(), ..Self::new(self.layer) }
+        Self {
+            names: self.names.clone(),
+            listeners: self.listeners.clone(),
+            ..Self::new(self.layer)
+        }
     }
 }
 

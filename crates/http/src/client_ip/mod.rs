@@ -149,6 +149,20 @@ impl ClientIp {
         Some(KeyId::from_bits(self.find(head)?.address().subscriber(self.ipv6_prefix)))
     }
 
+    /// The address or network that `id` stands for. Unless `is_address` says that it is one, it may
+    /// be a secret's digest, and is shown only if 32 of its bits rule that out.
+    pub(crate) fn show(&self, id: KeyId, is_address: bool) -> Option<String> {
+        let ip = std::net::Ipv6Addr::from_bits(id.to_bits()).to_canonical();
+        match self.ipv6_prefix {
+            _ if ip.is_ipv4() => Some(ip.to_string()),
+            _ if id == KeyId::GLOBAL || !(is_address || id.to_bits().trailing_zeros() >= 32) => {
+                None
+            }
+            128 => Some(ip.to_string()),
+            bits => Some(format!("{ip}/{bits}")),
+        }
+    }
+
     pub(crate) fn id_of(&self, ip: IpAddr) -> KeyId {
         KeyId::from_bits(Address::from(ip).subscriber(self.ipv6_prefix))
     }

@@ -8,11 +8,11 @@ mod text;
 
 use std::fmt;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::HeaderName;
 use http::header::HOST;
-use tower_weir_core::internal::Role;
+use tower_weir_core::internal::{KeyType, Role};
 use tower_weir_core::{ConfigError, KeyHasher, KeyId};
 
 pub use self::host::host_label;
@@ -51,7 +51,8 @@ enum Kind {
     /// What `Host` and the header of that name become on a server.
     ServerName,
     Header(HeaderName),
-    Custom(Arc<dyn ExtractKey>),
+    /// With the key's type, once the closure's signature or its first result has shown it.
+    Custom(Arc<dyn ExtractKey>, Arc<OnceLock<KeyType>>),
     All(Vec<Key>),
     First(Vec<Key>),
 }
@@ -104,19 +105,31 @@ impl Key {
     pub fn from_fn<K: Hash>(
         key: impl Fn(&RequestHead<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        Self::custom(Closure(move |head: &RequestHead<'_>| key(head).map(|key| KeyId::of(&key))))
+        Self::closure(KeyType::of::<K>(), move |head, known| {
+            key(head).map(|key| id_of(&key, known))
+        })
     }
 
     /// The part of the request that `key` points to, with no copy made.
     pub fn from_ref<K: Hash + ?Sized>(
         key: impl for<'a> Fn(&RequestHead<'a>) -> Option<&'a K> + Send + Sync + 'static,
     ) -> Self {
-        Self::custom(Closure(move |head: &RequestHead<'_>| key(head).map(KeyId::of)))
+        Self::closure(KeyType::of::<K>(), move |head, known| key(head).map(|key| id_of(key, known)))
     }
 
     /// Whatever `extractor` finds.
     pub fn custom(extractor: impl ExtractKey) -> Self {
-        Self(Kind::Custom(Arc::new(extractor)))
+        Self(Kind::Custom(Arc::new(extractor), Arc::default()))
+    }
+
+    fn closure(
+        key_type: Option<KeyType>,
+        find: impl Fn(&RequestHead<'_>, &OnceLock<KeyType>) -> Option<KeyId> + Send + Sync + 'static,
+    ) -> Self {
+        let known = Arc::new(key_type.map_or_else(OnceLock::new, OnceLock::from));
+        let learned = known.clone();
+        let extractor = Closure(move |head: &RequestHead<'_>| find(head, &learned));
+        Self(Kind::Custom(Arc::new(extractor), known))
     }
 
     /// One key for each pair of this and `other`. It is missing if either is.
@@ -144,7 +157,7 @@ impl Key {
             Kind::Host(hosts) => hosts.id(head.uri).ok_or(Missing::Value),
             Kind::ServerName => head.host().map(|name| KeyId::of(&name)).ok_or(Missing::Value),
             Kind::Header(name) => header::id(name, head.headers).ok_or(Missing::Value),
-            Kind::Custom(extractor) => extractor.extract(head).ok_or(Missing::Value),
+            Kind::Custom(extractor, _) => extractor.extract(head).ok_or(Missing::Value),
             Kind::All(parts) => Self::find_all(parts, head),
             Kind::First(keys) => Self::find_first(keys, head),
         }
@@ -208,6 +221,12 @@ impl fmt::Debug for dyn ExtractKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("..")
     }
+}
+
+#[inline]
+fn id_of(key: &(impl Hash + ?Sized), known: &OnceLock<KeyType>) -> KeyId {
+    known.get_or_init(|| KeyType::of_value(key));
+    KeyId::of(key)
 }
 
 struct Closure<F>(F);

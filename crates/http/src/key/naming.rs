@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use tower_weir_core::internal::KeySource;
+use tower_weir_core::internal::{KeySource, KeyType};
 use tower_weir_core::{KeyId, KeyName, Reason};
 
 use super::{Key, Kind, Missing, combine, header, host};
@@ -20,7 +20,7 @@ pub trait KeyIds {
     fn id_of_ip(&self, ip: IpAddr) -> KeyId;
 
     /// The id of requests whose key is `text`: a header's value, a route, an address, a host such
-    /// as `https://api.example`, or an extension or closure's result that hashes as a string does.
+    /// as `https://api.example`, or an extension or closure's result that is text or a number.
     fn id_of_text(&self, text: &str) -> KeyId;
 
     /// The id of a combination made with [`Key::and`], from the text of each part in order. It is
@@ -49,7 +49,7 @@ impl KeyIds for Key {
     }
 
     fn id_of_text(&self, text: &str) -> KeyId {
-        if let (Some(client), Ok(ip)) = (self.as_address(), text.parse()) {
+        if let (Some(client), Ok(ip)) = (self.as_address(), address_in(text)) {
             return client.id_of(ip);
         }
         let id = match &self.0 {
@@ -61,7 +61,8 @@ impl KeyIds for Key {
                 .iter()
                 .find(|key| !matches!(key.0, Kind::Ip(_) | Kind::All(_)))
                 .map(|key| key.id_of_text(text)),
-            Kind::Ip(_) | Kind::Custom(_) | Kind::All(_) => None,
+            Kind::Custom(_, known) => KeyType::id(known.get().copied(), text).ok(),
+            Kind::Ip(_) | Kind::All(_) => None,
         };
         id.unwrap_or_else(|| KeyId::of(text))
     }
@@ -79,6 +80,11 @@ impl KeyIds for Key {
     }
 }
 
+/// An address, or the first one of an IPv6 network as snapshots show it.
+fn address_in(text: &str) -> Result<IpAddr, std::net::AddrParseError> {
+    text.parse::<ipnet::Ipv6Net>().map_or_else(|_| text.parse(), |net| Ok(net.network().into()))
+}
+
 impl KeySource for Key {
     fn resolve(&self, name: KeyName<'_>) -> KeyId {
         match name {
@@ -87,6 +93,35 @@ impl KeySource for Key {
             KeyName::Ip(ip) => self.id_of_ip(ip),
             KeyName::Id(id) => id,
         }
+    }
+
+    fn check(&self, name: KeyName<'_>) -> Result<(), &'static str> {
+        match (name, &self.0) {
+            (KeyName::Id(_), _) => Ok(()),
+            (KeyName::Ip(ip), _) => self.check(KeyName::Text(&ip.to_string())),
+            (KeyName::Parts(texts), Kind::All(parts)) if texts.len() == parts.len() => {
+                parts.iter().zip(texts).try_for_each(|(part, text)| part.check(KeyName::Text(text)))
+            }
+            (KeyName::Parts([text]), _) => self.check(KeyName::Text(text)),
+            (_, Kind::First(keys)) => {
+                let mut checks = keys.iter().map(|key| key.check(name));
+                checks.clone().find(Result::is_ok).or(checks.next()).unwrap_or(Ok(()))
+            }
+            (KeyName::Parts(_), _) | (_, Kind::All(_)) => {
+                Err("the name must have one text for each part of the key")
+            }
+            (KeyName::Text(text), Kind::Ip(_)) => {
+                address_in(text).map(drop).map_err(|_| "the key is an address, and the name is not")
+            }
+            (KeyName::Text(text), Kind::Custom(_, known)) => {
+                KeyType::id(known.get().copied(), text).map(drop)
+            }
+            (KeyName::Text(_), _) => Ok(()),
+        }
+    }
+
+    fn address(&self, id: KeyId) -> Option<String> {
+        self.as_address()?.show(id, matches!(self.0, Kind::Ip(_)))
     }
 
     fn is_global(&self) -> bool {

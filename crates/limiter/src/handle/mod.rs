@@ -10,11 +10,12 @@ use tower_weir_core::internal::{Attempted, CallContext};
 use tower_weir_core::{ConfigError, KeyId, KeyName, Outcome, Rate, Rejection, RunError};
 
 pub use self::acquire::Acquire;
-pub use self::key::KeyHandle;
-pub use self::snapshot::{HostSnapshot, LimitSnapshot, LimiterSnapshot};
+pub use self::key::{KeyError, KeyHandle};
+pub use self::snapshot::{BanSnapshot, HostSnapshot, KeyCount, LimitSnapshot, LimiterSnapshot};
 use crate::LimiterConfig;
 use crate::limiter::Limiter;
-use crate::reconfigure::{reconfigure, rules_under};
+use crate::reconfigure::reconfigure;
+use crate::validate::validate;
 
 /// Inspects and changes a running limiter, and takes permits from it without a service.
 #[derive(Clone, Debug)]
@@ -36,12 +37,12 @@ impl LimiterHandle {
         Acquire::new(self.0.clone(), self.0.permit(permits), CallContext::default())
     }
 
-    /// One key's quota, to inspect, reset or take permits from.
+    /// One key's quota, to inspect, reset, block or take permits from.
     ///
-    /// Name it by its text (a header's value, an address, `https://api.example`), by an `IpAddr`,
+    /// Name it by its text (a header's value, a number, an address, `https://api.example`), by an `IpAddr`,
     /// by the texts of a combination's parts, or by [`KeyId::of`](crate::KeyId::of) any other
-    /// value. Where a part is not text, take `KeyId::of` a tuple of the parts' own ids. The quota
-    /// of a limiter without keys goes by any name, such as `KeyId::GLOBAL`.
+    /// value. Where a part is not text, take `KeyId::of` a tuple of the parts' own ids. A limiter
+    /// without keys shows its one quota under any name, and resets it only for `KeyId::GLOBAL`.
     pub fn key<'a>(&self, name: impl Into<KeyName<'a>>) -> KeyHandle {
         KeyHandle::new(self.0.clone(), name.into())
     }
@@ -63,15 +64,20 @@ impl LimiterHandle {
 
     /// Replaces the settings, keeping usage. On an error nothing changes.
     ///
-    /// Rates, bursts, `max_wait`, `max_waiters`, `max_pause` and `observe_only` may differ from
-    /// those in force. Calls that already wait keep the `max_wait` that they came under.
+    /// Rates, bursts, tiers, `allow`, `ban`, trusted proxies, `max_wait`, `max_waiters`, `max_pause`
+    /// and `observe_only` may differ from those in force. Calls that already wait keep the `max_wait` that they came under.
     pub fn apply(&self, config: &LimiterConfig) -> Result<(), ConfigError> {
         reconfigure(&self.0, |current| current.clone_from(config))
     }
 
     /// Says whether [`apply`](Self::apply) would accept `config`, and changes nothing.
     pub fn check(&self, config: &LimiterConfig) -> Result<(), ConfigError> {
-        rules_under(&self.0, config).map(drop)
+        validate(&self.0, config).map(drop)
+    }
+
+    /// The keys that are locked out, those with longest to go first.
+    pub fn bans(&self) -> Vec<BanSnapshot> {
+        BanSnapshot::all(&self.0)
     }
 
     /// The state of this process's limiter. It visits every key, so keep it off the request path.

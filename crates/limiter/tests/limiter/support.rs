@@ -143,6 +143,22 @@ pub(crate) fn from(client: u8) -> http::request::Builder {
     Request::builder().extension(SocketAddr::from(([203, 0, 113, client], 4711)))
 }
 
+/// A request from the `n`th of many addresses.
+pub(crate) fn from_nth(n: u32) -> http::request::Builder {
+    let ip = std::net::Ipv4Addr::from_bits(0x0a00_0000 + n);
+    Request::builder().extension(SocketAddr::from((ip, 4711)))
+}
+
+/// A response's `Retry-After`, in seconds.
+pub(crate) fn retry_after<B>(response: &Response<B>) -> Option<u64> {
+    Some(response.headers().get("retry-after")?.to_str().unwrap().parse().unwrap())
+}
+
+/// The rejection that a response stands for.
+pub(crate) fn rejection<B>(response: &Response<B>) -> &tower_weir_limiter::Rejection {
+    response.extensions().get().expect("the request was admitted")
+}
+
 /// Answers with the status in the request's `want` header, after the milliseconds in `slow`.
 pub(crate) async fn handler(request: Request<()>) -> Result<Response<String>, Infallible> {
     let number =

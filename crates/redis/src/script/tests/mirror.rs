@@ -255,7 +255,7 @@ fn the_script_merges_a_long_log_as_the_window_does() {
                 _ if nth.is_multiple_of(11) => {
                     Step::Refund { back: 2, halve: nth.is_multiple_of(2) }
                 }
-                _ => Step::Take { cost, calls: 1, from_line: false },
+                _ => Step::Take { cost, calls: 1, queued: false },
             };
             (Lapse::Micros(1 + nth * 7_919 % 300_000), step)
         };
