@@ -4,9 +4,14 @@ use std::net::SocketAddr;
 
 use http::Extensions;
 #[cfg(feature = "tonic")]
-use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+use tonic::transport::server::{Connected, TcpConnectInfo};
 
 use super::address::Address;
+
+/// tonic exports this type by name only once a TLS provider is chosen, which is the user's to do.
+#[cfg(feature = "tonic")]
+type TlsConnectInfo =
+    <tokio_rustls::server::TlsStream<tokio::net::TcpStream> as Connected>::ConnectInfo;
 
 #[inline(always)]
 pub(super) fn address(extensions: &Extensions) -> Option<Address> {
@@ -31,7 +36,7 @@ fn socket(extensions: &Extensions) -> Option<&SocketAddr> {
     }
     // tonic's own TLS adds the plain one too, but an acceptor of the user's gives only this.
     #[cfg(feature = "tonic")]
-    if let Some(tls) = extensions.get::<TlsConnectInfo<TcpConnectInfo>>() {
+    if let Some(tls) = extensions.get::<TlsConnectInfo>() {
         return tls.get_ref().remote_addr.as_ref();
     }
     #[cfg(feature = "axum")]
