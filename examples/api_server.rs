@@ -23,7 +23,7 @@ pub(crate) fn app() -> Result<Router, ConfigError> {
         .count_only(|status| status == StatusCode::UNAUTHORIZED)
         .build()?;
     let plans = RateLimitLayer::inbound(Rate::per_minute(10))
-        .key(Key::extension::<Account>())
+        .key(Key::from_fn(|request| request.extensions.get::<Account>().map(|account| account.id)))
         .tier("pro", Rate::per_minute(1_000), None)
         .tier_by(|request| request.extensions.get::<Account>().map(|account| account.plan))
         .problem_json()
