@@ -45,6 +45,10 @@ struct Order;
 struct Pacing;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/rules.md")]
+struct Rules;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/testing.md")]
 struct Testing;
 

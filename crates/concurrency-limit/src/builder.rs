@@ -123,3 +123,12 @@ takes_hooks! {
     [] Plain, (), ();
     [K, P] Keyed<K, P>, K, P;
 }
+
+/// The same builder, for the limit of one rule. Rejections, events and metrics name the rule.
+pub fn for_rule<M, R>(
+    mut builder: ConcurrencyBuilder<M, R>,
+    rule: &str,
+) -> ConcurrencyBuilder<M, R> {
+    builder.0.policy.reporter.set_rule(rule);
+    builder
+}

@@ -63,6 +63,17 @@ impl<S, M, R> Layer<S> for ConcurrencyLimitLayer<M, R> {
     }
 }
 
+/// A service for one call of a layer that chooses among limits. `inner` must be ready, and `id` the
+/// same for all the calls of one service.
+#[inline]
+pub fn service_for_call<S, M, R>(
+    layer: &ConcurrencyLimitLayer<M, R>,
+    inner: S,
+    id: usize,
+) -> ConcurrencyLimit<S, M, R> {
+    ConcurrencyLimit::with_id(inner, layer.0.local_clone(), id)
+}
+
 impl<M, R> Clone for ConcurrencyLimitLayer<M, R> {
     fn clone(&self) -> Self {
         Self(self.0.clone())

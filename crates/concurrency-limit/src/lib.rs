@@ -57,6 +57,8 @@ pub use self::service::ConcurrencyLimit;
 /// The parts that tower-weir's own crates are built from. Any release may change them.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::builder::for_rule;
     pub use crate::handle::run_attempt;
+    pub use crate::layer::service_for_call;
     pub use crate::permit::{HoldSlot, Permit};
 }

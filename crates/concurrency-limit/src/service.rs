@@ -25,7 +25,11 @@ pub struct ConcurrencyLimit<S, M = Plain, R = DefaultReject> {
 impl<S, M, R> ConcurrencyLimit<S, M, R> {
     pub(crate) fn new(inner: S, shared: ShardedArc<Shared<M, R>>) -> Self {
         static SERVICES: AtomicUsize = AtomicUsize::new(1);
-        Self { inner, shared, id: SERVICES.fetch_add(1, Relaxed) }
+        Self::with_id(inner, shared, SERVICES.fetch_add(1, Relaxed))
+    }
+
+    pub(crate) fn with_id(inner: S, shared: ShardedArc<Shared<M, R>>, id: usize) -> Self {
+        Self { inner, shared, id }
     }
 }
 

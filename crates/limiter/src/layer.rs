@@ -49,6 +49,17 @@ impl<S, M: Queues, C, R> Layer<S> for LimiterLayer<M, C, R> {
     }
 }
 
+/// A service for one call of a layer that chooses among limits. `inner` must be ready, and `id` the
+/// same for all the calls of one service.
+#[inline]
+pub fn service_for_call<S, M, C, R>(
+    layer: &LimiterLayer<M, C, R>,
+    inner: S,
+    id: usize,
+) -> LimiterService<S, M, C, R> {
+    LimiterService::with_id(inner, layer.0.local_clone(), id)
+}
+
 impl<S, R> Layer<S> for LimiterLayer<Backpressure, UnitCost, R> {
     type Service = BackpressureService<S, R>;
 

@@ -79,7 +79,7 @@ pub mod internal {
 
     pub use crate::builder::{builder, erase, for_rule};
     pub use crate::handle::{run, run_attempt};
-    pub use crate::layer::{Family, LimiterLayer};
+    pub use crate::layer::{Family, LimiterLayer, service_for_call};
     pub use crate::limit::limit;
     pub use crate::limiter_layer;
     pub use crate::meter::Factory;

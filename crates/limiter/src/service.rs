@@ -53,7 +53,11 @@ pub struct LimiterService<S, M = Plain, C = UnitCost, R = DefaultReject> {
 impl<S, M, C, R> LimiterService<S, M, C, R> {
     pub(crate) fn new(inner: S, shared: ShardedArc<Shared<M, C, R>>) -> Self {
         static SERVICES: AtomicUsize = AtomicUsize::new(1);
-        Self { inner, shared, id: SERVICES.fetch_add(1, Relaxed) }
+        Self::with_id(inner, shared, SERVICES.fetch_add(1, Relaxed))
+    }
+
+    pub(crate) fn with_id(inner: S, shared: ShardedArc<Shared<M, C, R>>, id: usize) -> Self {
+        Self { inner, shared, id }
     }
 }
 

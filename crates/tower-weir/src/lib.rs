@@ -101,6 +101,7 @@
 //! | `tracing` | yes | Throttled log lines, under the target `tower_weir` |
 //! | `metrics` | | Counters, gauges and histograms named `weir_*` |
 //! | `serde` | | Settings from files and the environment, and snapshots that serialize |
+//! | `rules` | | `RulesLayer`: limits by method, path, host or header, from a file that reloads |
 //! | `reqwest`, `reqwest-middleware` | | Adapters for those clients |
 //! | `tonic` | | The peer's address on tonic servers, and an adapter for channels |
 //! | `redis`, `redis-tls` | | `RedisStore`: one quota across a fleet |
@@ -125,10 +126,15 @@ pub use tower_weir_limiter::store;
 pub use tower_weir_rate_limit::RateLimitLayer;
 #[cfg(feature = "redis")]
 pub use tower_weir_redis::redis;
+#[cfg(feature = "rules")]
+pub use tower_weir_rules::RulesLayer;
 
 #[cfg(feature = "redis")]
 #[doc(no_inline)]
 pub use self::fleets::*;
+#[cfg(feature = "rules")]
+#[doc(no_inline)]
+pub use self::rules::*;
 #[doc(no_inline)]
 pub use self::{
     breaking::*, composing::*, concurrency::*, limiting::*, modes::*, observing::*, requests::*,
@@ -223,6 +229,15 @@ pub mod results {
 /// Events, and those who listen to them.
 pub mod observing {
     pub use tower_weir_core::{Event, EventKind, GiveUp, LayerKind, Listener, RetryCause};
+}
+
+/// Limits chosen by ordered rules: their settings, builder, handle and service.
+#[cfg(feature = "rules")]
+pub mod rules {
+    pub use tower_weir_rules::{
+        RuleConfig, RuleLimit, RuleLimiterBuilder, RuleSnapshot, RulesBuilder, RulesConfig,
+        RulesFuture, RulesHandle, RulesService,
+    };
 }
 
 /// One quota across replicas, on Redis or Valkey.
