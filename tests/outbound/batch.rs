@@ -1,9 +1,12 @@
 //! A batch against a limit that the client was not told, and a server that gives no hints.
 
 use futures_util::stream::{self, StreamExt};
+use http::Response;
 use tokio::time::Instant;
 use tower::ServiceExt;
-use tower_weir::{AttemptCount, JitterRetryLayer, OutboundLayer, Rate, RateLimitLayer};
+use tower_weir::{
+    AttemptCount, Error, JitterRetryLayer, OutboundLayer, Rate, RateLimitLayer, Reason,
+};
 
 use crate::mock::{get, ms, secs, server, status};
 
@@ -56,12 +59,17 @@ async fn a_thousand_calls_all_succeed() {
 async fn a_server_that_refuses_for_ever_gets_a_bounded_number_of_requests() {
     let (server, arrivals) = server(ms(30), |_| status(429));
     let (client, start) = (defaults_under_a_high_ceiling().layer(server), Instant::now());
-    assert_eq!(client.clone().oneshot(get("a")).await.unwrap().status(), 429);
+    // After some minutes of it, the limiter rejects the calls that would have to wait.
+    let failed = |result: Result<Response<_>, Error>| match result {
+        Ok(response) => response.status() == 429,
+        Err(error) => error.rejection().is_some_and(|it| it.reason() == Reason::OverLimit),
+    };
+    assert!(failed(client.clone().oneshot(get("a")).await));
     let (alone, took) = (arrivals.at("a").len(), start.elapsed());
     assert!(alone <= 19 && took <= secs(600), "{alone} requests in {took:?}");
 
     let calls = stream::iter(0..200).map(|_| client.clone().oneshot(get("a")));
-    assert!(calls.buffer_unordered(20).all(async |result| result.unwrap().status() == 429).await);
+    assert!(calls.buffer_unordered(20).all(async |result| failed(result)).await);
     let batch = arrivals.at("a").len() - alone;
     println!("one call: {alone} requests in {took:?}; 200 more: {batch} by {:?}", start.elapsed());
     assert!(batch <= 200 * 3);

@@ -3,6 +3,8 @@
 //! A plain run takes a sample. This takes them all, and prints the figures of `docs/pacing.md`:
 //! `WHOLE_GRID=1 cargo test --release --test pacing grid -- --show-output`
 
+use std::ops::Range;
+
 use tower_weir::Rate;
 
 use crate::run::{Figures, Run, Story};
@@ -13,8 +15,19 @@ const KINDS: [Kind; 4] = [Kind::Bucket, Kind::Fixed, Kind::Sliding, Kind::Spaced
 const STORIES: [Story; 4] = [Story::Known, Story::Unknown, Story::Halves, Story::Doubles];
 const ROUND_TRIPS: [u64; 3] = [2, 50, 300];
 
+pub(crate) fn is_whole() -> bool {
+    std::env::var_os("WHOLE_GRID").is_some()
+}
+
+/// One seed for a plain run, and five for the whole grid, from `SEED` on.
+pub(crate) fn seeds() -> Range<u64> {
+    let first = std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap());
+    first..first + if is_whole() { 5 } else { 1 }
+}
+
 fn run(kind: Kind, says: Says, limit: Rate, round_trip: u64, story: Story) -> Run {
-    Run { kind, says, limit, round_trip: ms(round_trip), story, burst: None, seed: round_trip }
+    let seed = round_trip + 1_000 * seeds().start;
+    Run { kind, says, limit, round_trip: ms(round_trip), story, burst: None, seed }
 }
 
 /// A server without a burst can only be filled if its gap dwarfs the path's jitter and the timer's.
@@ -25,7 +38,7 @@ fn is_sensible(run: &Run) -> bool {
 }
 
 fn grid(says: Says, story: Story) -> Vec<Run> {
-    let whole = std::env::var_os("WHOLE_GRID").is_some();
+    let whole = is_whole();
     let per_second: &[u32] = if whole { &[6, 50, 500, 5_000] } else { &[50] };
     let limits = per_second.iter().copied().map(Rate::per_second).chain([Rate::per_minute(30)]);
     let servers = limits.flat_map(|limit| KINDS.map(|kind| (kind, limit)));

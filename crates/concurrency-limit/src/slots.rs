@@ -80,7 +80,7 @@ impl Slots {
     /// Where a call waits. All keys wait together for an adaptive limit.
     pub(crate) fn lane(&self, key: KeyId, tier: u8) -> LaneId {
         let key = if let Kind::Fixed(_) = self.kind { key } else { KeyId::GLOBAL };
-        LaneId { limit: 0, tier, key }
+        LaneId { limit: 0, tier, resource: 0, key }
     }
 
     /// Every lane in which a call may wait for a slot of `key`.

@@ -203,6 +203,12 @@ pub trait ReadRequest<Req>: Mode {
         None
     }
 
+    /// Tells apart requests that may count against different quotas of one upstream.
+    #[inline]
+    fn route(_: &Req) -> u32 {
+        0
+    }
+
     /// The upstream's name, for events.
     #[inline]
     fn host(_: &Req) -> Option<&str> {

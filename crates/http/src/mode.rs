@@ -205,6 +205,11 @@ macro_rules! http_mode {
             }
 
             #[inline]
+            fn route(request: &Request<B>) -> u32 {
+                if Self::ROLE == Role::Outbound { route(request.uri().path()) } else { 0 }
+            }
+
+            #[inline]
             fn host(request: &Request<B>) -> Option<&str> {
                 if Self::ROLE == Role::Outbound { host_label(request.uri()) } else { None }
             }
@@ -294,4 +299,11 @@ rejects_with! {
     DefaultReject => rejection::by_default, Default, Any;
     TextBody => rejection::text, Default, From<String>;
     ProblemJson => rejection::problem_json, Default, From<String>;
+}
+
+/// A hash of the path's first segment, after any `/api/v3` or the like.
+fn route(path: &str) -> u32 {
+    let is_prefix = |part: &&str| matches!(part.as_bytes(), [] | b"api" | [b'v', b'0'..=b'9', ..]);
+    let segment = path.split('/').find(|part| !is_prefix(part)).unwrap_or_default();
+    segment.bytes().fold(0, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()))
 }

@@ -156,7 +156,12 @@ impl Reservation {
                     ticket.requeue(lane, query.now.saturating_add(wait));
                 }
                 _ => {
-                    let call = limiter.call(1, CallContext::default(), query.now);
+                    let call = limiter.call(
+                        tower_weir_core::KeyId::GLOBAL,
+                        1,
+                        CallContext::default(),
+                        query.now,
+                    );
                     // Not-ready is the only answer there is, and the services bound the queue.
                     let lanes = limiter.limits.lanes(&permit);
                     self.ticket = Ticket::join(&limiter.queue, call, &lanes, 0, usize::MAX).ok();

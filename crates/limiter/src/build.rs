@@ -113,7 +113,7 @@ pub(crate) fn build<M: Mode>(
     let is_paced = M::ROLE == Role::Outbound && !config.fixed_rate;
     let callers = Callers::new(config.max_keys, key.is_some() && M::ROLE != Role::Outbound);
     let limits = Arc::new(Limits {
-        pacer: is_paced.then(|| Pacer::new(all[0].meter.rule(), config.max_pause, config.max_keys)),
+        pacer: is_paced.then(|| Pacer::new(all[0].meter.rule(), &config)),
         all: all.into(),
         layout: ArcSwap::default(),
         key,

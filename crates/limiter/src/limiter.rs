@@ -15,7 +15,6 @@ use tower_weir_core::{
 use crate::callers::Callers;
 use crate::limits::{ActiveLimit, Limits, Scope};
 use crate::meter::Amendment;
-use crate::pace::Feedback;
 use crate::permit::Permit;
 use crate::query::{Decision, Query, QuotaStatus};
 use crate::remote::Remote;
@@ -69,10 +68,14 @@ impl Limiter {
     }
 
     /// What the queue needs to know of a call that arrives `now`.
-    pub(crate) fn call(&self, cost: u32, context: CallContext, now: Nanos) -> Call {
+    pub(crate) fn call(&self, key: KeyId, cost: u32, context: CallContext, now: Nanos) -> Call {
         // A server should not hold connections for a client that is over its limit.
-        let unset = if self.role == Role::Inbound { 0 } else { NEVER };
-        let max_wait = self.limits.config.load().max_wait.map_or(unset, nanos);
+        let unset = || match &self.limits.pacer {
+            Some(pacer) => pacer.max_wait(key, now),
+            None if self.role == Role::Inbound => 0,
+            None => NEVER,
+        };
+        let max_wait = self.limits.config.load().max_wait.map_or_else(unset, nanos);
         Call::new(cost, context, max_wait, &self.clock, now)
     }
 
@@ -82,8 +85,10 @@ impl Limiter {
         &self,
         permit: &mut Permit,
         host: Option<&str>,
-        call: impl Fn(Nanos) -> Call,
+        call: impl Fn(KeyId, Nanos) -> Call,
     ) -> Admission {
+        let key = permit.key;
+        let call = |now| call(key, now);
         let query = self.query(host);
         self.reporter.sample(Gauge::Keys, query.now, || self.limits.keys());
         if let wait @ Some(_) = self.callers.banned_for(permit.key, query.now) {
@@ -231,6 +236,9 @@ impl Limiter {
         let how = if actual < permit.cost { Amendment::Refund } else { Amendment::Force };
         if let difference @ 1.. = actual.abs_diff(permit.cost) {
             self.amend(how, permit, |limit| if limit.every_call { 0 } else { difference });
+            if let Some(pacer) = self.limits.pacer.as_ref().filter(|_| how == Amendment::Force) {
+                pacer.settle(permit.key, permit.route, difference, self.clock.now());
+            }
         }
     }
 
@@ -243,10 +251,9 @@ impl Limiter {
         advertised: &Advertisement,
     ) -> bool {
         let Some(pacer) = &self.limits.pacer else { return false };
-        let feedback = Feedback::new(outcome, advertised);
-        if let Some((update, host)) =
-            pacer.learn(permit.key, &self.clock, permit.departure, &feedback)
-        {
+        let call = (permit.departure, permit.route);
+        let learned = pacer.learn(permit.key, &self.clock, call, outcome, advertised);
+        if let Some((update, host)) = &learned {
             let report = |event| self.reporter.report(host.as_deref(), event);
             if let Some(pause) = update.paused.map(Duration::from_nanos) {
                 self.remote.iter().for_each(|remote| remote.pause(&self.limits, permit, pause));
@@ -264,7 +271,7 @@ impl Limiter {
                 .into_iter()
                 .for_each(|per_second| report(EventKind::RateRaised { per_second }));
         }
-        feedback.refused && !self.limits.config.load().observe_only
+        learned.is_some_and(|(update, _)| update.paced) && !self.limits.config.load().observe_only
     }
 
     fn amend(&self, how: Amendment, permit: &mut Permit, amount: impl Fn(&ActiveLimit) -> u32) {

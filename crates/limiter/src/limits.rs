@@ -9,6 +9,7 @@ use tower_weir_core::internal::{
 };
 
 use crate::LimiterConfig;
+use crate::algorithm::Shape;
 use crate::holds::Holds;
 use crate::layout::Layout;
 use crate::meter::{Amendment, Meter};
@@ -149,7 +150,11 @@ impl Limits {
         if let Some(pacer) = &self.pacer {
             let ahead = self.all[0].ahead(query);
             let share = Share { ahead, ..Share::of(0, permit.key, permit.cost) };
-            permit.departure = pacer.decide(&share, query, decision);
+            let rule = match self.all[0].share(0, permit, 0, 0).plan {
+                Wanted::Own(plan) => plan.rule(Shape::Metronome),
+                _ => (permit.tier > 0).then(|| self.with_meter(0, permit.tier, |it| it.rule())),
+            };
+            permit.departure = pacer.decide(&share, permit.route, rule, query, decision);
         }
     }
 
@@ -179,7 +184,14 @@ impl Limits {
         for limit in &self.all {
             if limit.lane == lanes.len() {
                 let tier = if is_apart(limit.lane) { permit.tier } else { 0 };
-                lanes.push(LaneId { limit: limit.lane as u8, tier, key: limit.key(permit) });
+                let pacer = self.pacer.as_ref().filter(|_| limit.lane == 0);
+                let resource = pacer.map_or(0, |pacer| pacer.resource(permit.key, permit.route));
+                lanes.push(LaneId {
+                    limit: limit.lane as u8,
+                    tier,
+                    resource,
+                    key: limit.key(permit),
+                });
             }
         }
         lanes
@@ -228,7 +240,7 @@ impl Supply for Limits {
             decision.wait = RECHECK;
         }
         if let Some(pacer) = self.pacer.as_ref().filter(|_| lane.limit == 0) {
-            pacer.decide(&share(0, cost, ahead.units), &query, &mut decision);
+            pacer.wait(&share(0, cost, ahead.units), lane.resource, now, &mut decision);
         }
         // A call that can never pass gets its turn at once, and finds that out.
         if decision.unsatisfiable.is_some() { 0 } else { decision.wait }

@@ -28,6 +28,8 @@ pub(crate) struct Permit {
     /// For refunds: one from each limit, then one from each limit's entry in the store.
     pub(crate) stamps: SmallVec<[Stamp; 4]>,
     pub(crate) status: Option<QuotaStatus>,
+    /// For the pacer: which part of the host the call is for, and when it left.
+    pub(crate) route: u32,
     pub(crate) departure: Departure,
     /// Set if the call was queued.
     pub(crate) trip: Option<Box<Trip>>,
@@ -47,6 +49,7 @@ impl Permit {
             needs_label: false,
             stamps: SmallVec::from_elem(0, limits),
             status: None,
+            route: 0,
             departure: Departure::default(),
             trip: None,
         }

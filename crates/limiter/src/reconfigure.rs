@@ -49,7 +49,7 @@ pub(crate) fn install(limiter: &Limiter, validated: Validated, config: LimiterCo
     let tiers = (0..=last).map(|index| by_index.remove(&index)).collect();
 
     if let Some(pacer) = &limits.pacer {
-        pacer.set_bounds(limits.all[0].meter.rule(), config.max_pause, limiter.clock.now());
+        pacer.reconfigure(limits.all[0].meter.rule(), &config, limiter.clock.now());
     }
     limits.layout.store(Arc::new(Layout { tiers, indices, keys, allow }));
     limits.config.store(Arc::new(config));

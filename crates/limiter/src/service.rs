@@ -89,8 +89,8 @@ where
         let mut permit = limiter.permit(cost);
         let admission = match identify(limiter, mode, &request, &mut permit) {
             Ok(()) if permit.exempt => Admission::Admitted,
-            Ok(()) => limiter.acquire(&mut permit, host, |now| {
-                limiter.call(cost, context(&request), now).for_service(self.id)
+            Ok(()) => limiter.acquire(&mut permit, host, |key, now| {
+                limiter.call(key, cost, context(&request), now).for_service(self.id)
             }),
             Err(reason) => limiter.reject(&mut permit, reason, None, 0, host),
         };
@@ -132,6 +132,7 @@ fn identify<M: ReadRequest<Req>, Req>(
     if permit.exempt {
         return Ok(());
     }
+    permit.route = M::route(request);
     permit.tier = mode.tier(request).map_or(0, |name| layout.index(name));
     permit.key =
         layout.keys[0].as_ref().map_or_else(|| mode.key(request), |key| M::key_by(key, request))?;

@@ -17,6 +17,8 @@ pub type PerLane<T> = SmallVec<[T; 2]>;
 pub struct LaneId {
     pub limit: u8,
     pub tier: u8,
+    /// One of several quotas that a server keeps for the key, or zero.
+    pub resource: u32,
     pub key: KeyId,
 }
 

@@ -15,7 +15,7 @@ use crate::waiter::Waiter;
 #[inline]
 pub(super) fn try_acquire(limiter: &Limiter, permit: &mut Permit) -> Result<(), Rejection> {
     let cost = permit.cost;
-    let call = |now| Call::new(cost, CallContext::default(), 0, &limiter.clock, now);
+    let call = |_, now| Call::new(cost, CallContext::default(), 0, &limiter.clock, now);
     let mut admission = limiter.acquire(permit, None, call);
     if let Admission::Queued(_) = admission {
         // Either a store must be asked, or the permits are there and others came first.
@@ -50,7 +50,9 @@ impl Acquire {
     fn poll_permit(&mut self, cx: &mut Context<'_>) -> Poll<Result<Permit, Rejection>> {
         if let Some((limiter, mut permit)) = self.unasked.take() {
             let cost = permit.cost;
-            match limiter.acquire(&mut permit, None, |now| limiter.call(cost, self.context, now)) {
+            match limiter
+                .acquire(&mut permit, None, |key, now| limiter.call(key, cost, self.context, now))
+            {
                 Admission::Admitted => return Poll::Ready(Ok(permit)),
                 Admission::Rejected(rejection) => return Poll::Ready(Err(rejection)),
                 Admission::Queued(call) => {
