@@ -70,8 +70,9 @@ impl CalendarQuota {
             self.zone.to_timestamp(date.to_datetime(Time::midnight()))
         };
         let since_origin = reset().map_or(SignedDuration::MAX, |at| self.origin.duration_until(at));
-        // Where the clocks go back across midnight, the next day has already begun once.
-        nanos(since_origin.unsigned_abs()).max(now.saturating_add(1))
+        // Where the clocks go back across midnight, the next day has begun once already.
+        let reset = nanos(since_origin.unsigned_abs());
+        if reset > now { reset } else { now.saturating_add(nanos(DAY)) }
     }
 
     /// A month that is too short for the billing day ends on its last day.

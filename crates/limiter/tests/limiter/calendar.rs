@@ -50,6 +50,8 @@ async fn a_day_follows_its_zone_through_changes_of_the_clocks() {
     let days = async |zone, start| periods(Rate::per_day(3), Calendar::in_zone(zone), start).await;
     assert_eq!(days("Europe/Berlin", "2027-03-27T22:00:00Z").await, [HOUR, 23 * HOUR, DAY]);
     assert_eq!(days("Europe/Berlin", "2027-10-30T21:00:00Z").await, [HOUR, 25 * HOUR, DAY]);
+    // On 7 November 2010 the clocks there went from 00:01 back to 23:01.
+    assert_eq!(days("America/St_Johns", "2010-11-07T02:45:00Z").await, [DAY, 45 * 60, DAY]);
     // On 4 November 2018 there was no midnight there.
     assert_eq!(days("America/Sao_Paulo", "2018-11-04T02:00:00Z").await, [HOUR, 23 * HOUR, DAY]);
 }
