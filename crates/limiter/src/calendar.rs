@@ -71,7 +71,7 @@ impl CalendarQuota {
         };
         let since_origin = reset().map_or(SignedDuration::MAX, |at| self.origin.duration_until(at));
         // Where the clocks go back across midnight, the next day has begun once already.
-        let reset = nanos(since_origin.unsigned_abs());
+        let reset = Duration::try_from(since_origin).map_or(0, nanos);
         if reset > now { reset } else { now.saturating_add(nanos(DAY)) }
     }
 
