@@ -14,12 +14,18 @@ pub(crate) type Positions = HashMap<String, usize>;
 pub(crate) fn validate(config: &RulesConfig) -> Result<(Matcher, Positions), ConfigError> {
     let (rules, mut positions) = (&config.rules, Positions::default());
     for (position, rule) in rules.iter().enumerate() {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        let is_name = (1..=64).contains(&rule.name.len()) && rule.name.chars().all(is_plain);
+        let is_name = (1..=64).contains(&rule.name.chars().count())
+            && rule.name.trim() == rule.name
+            && !rule.name.contains(char::is_control);
         let is_new = positions.insert(rule.name.clone(), position).is_none();
-        ensure(is_name, "name", &rule.name, "1 to 64 ASCII letters, digits, `_`, `-` or `.`")
-            .and(ensure(is_new, "name", &rule.name, "one that no other rule has"))
-            .map_err(within(format!("rules[{position}]")))?;
+        ensure(
+            is_name,
+            "name",
+            &rule.name,
+            "1 to 64 characters on one line, with no space at either end",
+        )
+        .and(ensure(is_new, "name", &rule.name, "one that no other rule has"))
+        .map_err(within(format!("rules[{position}]")))?;
     }
     let mut matcher = Matcher::default();
     for rule in rules {

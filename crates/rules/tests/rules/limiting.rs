@@ -153,3 +153,12 @@ fn an_admitted_request_allocates_nothing() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_in_any_script_stays_text() {
+    let name = r#"вход "1""#;
+    let layer =
+        layer(&[&format!("name = '{name}', limit = {{ rate = '1/hour', headers = 'ietf' }}")]);
+    assert_eq!(send(&layer, "GET /").await.headers().get_all("ratelimit").iter().count(), 1);
+    assert_eq!(rejected_by(&layer, "GET /").await.unwrap(), name);
+}

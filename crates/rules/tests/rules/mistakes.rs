@@ -58,7 +58,7 @@ fn a_setting_that_cannot_take_effect_is_an_error() {
         let error = error(&[&first, "name = 'b', limit.rate = '9/s'"]);
         assert!(error.starts_with(&format!("`rules.a.{start}")), "{error}");
     }
-    for name in ["", "two words", "a"] {
+    for name in ["", "a ", "a\tb", "a"] {
         let error = error(&[
             "name = 'a', path = '/', exempt = true",
             &format!("name = '{name}', exempt = true"),
