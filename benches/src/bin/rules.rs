@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use http::{Request, Response};
 use tower::{Layer, Service, service_fn};
-use tower_weir::{KeyConfig, LimiterConfig, Rate, RuleConfig, RulesConfig, RulesLayer};
+use tower_weir::{KeyConfig, LimiterConfig, Rate, RuleConfig, RuleLimit, RulesConfig, RulesLayer};
 
 const RULES: usize = 1_000;
 const ROUNDS: usize = 21;
@@ -27,11 +27,15 @@ fn request(n: usize) -> Request<()> {
     head.extension(SocketAddr::from(([192, 0, 2, 1], 4711))).body(()).unwrap()
 }
 
-fn layer(numbers: std::ops::Range<usize>, condition: Condition) -> RulesLayer {
+/// With `share`, every rule is charged to the limit of the last.
+fn layer(numbers: std::ops::Range<usize>, condition: Condition, share: bool) -> RulesLayer {
     let mut config = RulesConfig::new(numbers.map(|n| {
         let mut rule = RuleConfig::new(format!("rule{n}"));
         rule.limit =
             Some(LimiterConfig::new(Rate::per_second(100_000_000), Some(1_000_000)).into());
+        if share && n < RULES - 1 {
+            rule.limit = Some(RuleLimit::Shared(format!("rule{}", RULES - 1)));
+        }
         condition(&mut rule, n);
         rule
     }));
@@ -66,21 +70,23 @@ fn main() {
         ("header", |rule, n| rule.header = [("x-tenant".into(), format!("tenant{n}"))].into()),
     ];
     println!(
-        "| Rules differ by | 1 rule | 1,000, the last matches | 1,000, each in turn | To build 1,000 |"
+        "| Rules differ by | 1 rule | The last of 1,000 | Each in turn, one limit | Each in turn, 1,000 limits | To load 1,000 |"
     );
-    println!("|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|");
     for (name, condition) in conditions {
-        let (one, start) = (layer(RULES - 1..RULES, condition), Instant::now());
-        let (many, built) = (layer(0..RULES, condition), start.elapsed());
-        let rounds = Vec::from_iter((0..ROUNDS).map(|_| {
-            [time(&one, |_| RULES - 1), time(&many, |_| RULES - 1), time(&many, |n| n * 7 % RULES)]
-        }));
-        let [one, last, each] = [0, 1, 2].map(|column| {
+        let (one, start) = (layer(RULES - 1..RULES, condition, false), Instant::now());
+        let (many, loaded) = (layer(0..RULES, condition, false), start.elapsed());
+        let sharing = layer(0..RULES, condition, true);
+        let (last, each) = (|_| RULES - 1, |n| n * 7 % RULES);
+        let round =
+            |_| [time(&one, last), time(&many, last), time(&sharing, each), time(&many, each)];
+        let rounds = Vec::from_iter((0..ROUNDS).map(round));
+        let [one, others @ ..] = [0, 1, 2, 3].map(|column| {
             let mut times = Vec::from_iter(rounds.iter().map(|round| round[column]));
             times.sort_by(f64::total_cmp);
             times[ROUNDS / 2]
         });
-        let beside = |time: f64| format!("{time:.0} ns ({:.2}×)", time / one);
-        println!("| {name} | {one:.0} ns | {} | {} | {built:.0?} |", beside(last), beside(each));
+        let others = others.map(|time| format!("{time:.0} ns ({:.1}×)", time / one)).join(" | ");
+        println!("| {name} | {one:.0} ns | {others} | {loaded:.0?} |");
     }
 }
