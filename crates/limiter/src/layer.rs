@@ -39,6 +39,12 @@ impl<M, C, R> LimiterLayer<M, C, R> {
     pub fn handle(&self) -> LimiterHandle {
         LimiterHandle(self.0.policy.clone())
     }
+
+    /// A clone for one call, which writes only to this thread's reference count.
+    #[inline]
+    pub fn local_clone(&self) -> Self {
+        Self(self.0.local_clone())
+    }
 }
 
 impl<S, M: Queues, C, R> Layer<S> for LimiterLayer<M, C, R> {
@@ -53,11 +59,11 @@ impl<S, M: Queues, C, R> Layer<S> for LimiterLayer<M, C, R> {
 /// same for all the calls of one service.
 #[inline]
 pub fn service_for_call<S, M, C, R>(
-    layer: &LimiterLayer<M, C, R>,
+    layer: LimiterLayer<M, C, R>,
     inner: S,
     id: usize,
 ) -> LimiterService<S, M, C, R> {
-    LimiterService::with_id(inner, layer.0.local_clone(), id)
+    LimiterService::with_id(inner, layer.0, id)
 }
 
 impl<S, R> Layer<S> for LimiterLayer<Backpressure, UnitCost, R> {

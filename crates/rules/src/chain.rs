@@ -13,7 +13,7 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use smallvec::SmallVec;
 use tower_service::Service;
-use tower_weir_core::internal::{LocalArc, Reject};
+use tower_weir_core::internal::Reject;
 use tower_weir_core::{Custom, OnReject, Rejection};
 use tower_weir_http::Inbound;
 use tower_weir_limiter::internal::{LimiterLayer, service_for_call};
@@ -24,7 +24,7 @@ pub(crate) type RateFuture<S, B, R> =
     LimiterFuture<Chain<S>, Request<Routed<B, R>>, Inbound, CostInBody, Custom<Answer<R>>>;
 
 /// A limiter, and what one request costs there.
-pub(crate) type Charge<R> = (LocalArc<RateLayer<R>>, u32);
+pub(crate) type Charge<R> = (RateLayer<R>, u32);
 
 pub(crate) struct Routed<B, R> {
     pub(crate) body: B,
@@ -94,7 +94,7 @@ impl<S: Clone> Chain<S> {
         };
         request.body_mut().cost = cost;
         let id = self.id;
-        Step::Limiter(service_for_call(&limiter, self.take_ready(), id).call(request))
+        Step::Limiter(service_for_call(limiter, self.take_ready(), id).call(request))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use tower_weir_burst_bucket::BurstBucketLayer;
 use tower_weir_concurrency_limit::ConcurrencyLimitLayer;
-use tower_weir_core::internal::{ShardedArc, within};
+use tower_weir_core::internal::within;
 use tower_weir_core::{ConfigError, Custom, KeyConfig};
 use tower_weir_http::Inbound;
 use tower_weir_limiter::internal::{erase, for_rule};
@@ -20,7 +20,7 @@ pub(crate) type Change = Box<dyn FnOnce() -> Result<(), ConfigError>>;
 /// The limits that one rule owns.
 #[derive(Clone)]
 pub(crate) struct Limits<R> {
-    pub(crate) rate: Option<ShardedArc<RateLayer<R>>>,
+    pub(crate) rate: Option<RateLayer<R>>,
     pub(crate) concurrency: Option<SlotLayer<R>>,
 }
 
@@ -75,7 +75,7 @@ impl<R: Clone> Limits<R> {
                 None => erase(RateLimitLayer::inbound_from(config)),
             };
             let builder = with_hooks!(for_rule(builder, &rule.name), hooks, limits, rule);
-            builder.cost_with(CostInBody).on_reject_with(answer()).build().map(ShardedArc::new)
+            builder.cost_with(CostInBody).on_reject_with(answer()).build()
         });
         let concurrency = rule.concurrency.clone().map(|mut config| {
             (config.key, config.observe_only) = (key(config.key), rule.observe_only);

@@ -83,7 +83,7 @@ impl<R> Table<R> {
                 && !rules().take(nth).any(|other| sharing(&other))
             {
                 let cost = rules().filter(sharing).map(|rule| rule.cost).max();
-                charges.push((limiter.local(), cost.unwrap_or(rule.cost)));
+                charges.push((limiter.local_clone(), cost.unwrap_or(rule.cost)));
             }
         }
         let limited = rules().filter(|rule| rule.own.concurrency.is_some());
