@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use http::{HeaderValue, Response};
 use tower_weir_core::Quota;
-use tower_weir_http::QuotaHeaders::*;
+use tower_weir_core::QuotaHeaders::*;
 use tower_weir_http::internal::hints::Hints;
+use tower_weir_http::internal::write_quota;
 
 /// The first byte of each input line chooses its name, so that the effort goes into values.
 const NAMES: [&str; 25] = [
@@ -50,17 +51,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for status in [200, 403, 429] {
         *response.status_mut() = status.try_into().unwrap();
         let hints = Hints::read(&(&response).into());
-        assert!(hints.refused || hints.retry.is_some() || status != 429);
+        assert!(hints.throttled || hints.retry.is_some() || status != 429);
     }
 
     let name = String::from_utf8_lossy(&input[..input.len().min(64)]);
     let (remaining, reset) = (input.len() as u32 % 3, Duration::from_secs(9));
     let quota = Quota { limit: 20, remaining, reset, window: Duration::from_secs(60) };
     for style in [XRateLimit, Ietf, IetfDraft6, IetfDraft7, IetfDraft12] {
-        style.write(&mut response.headers().clone(), &name, &quota);
+        write_quota(style, &mut response.headers().clone(), &name, &quota);
 
         let mut ours = Response::new(());
-        style.write(ours.headers_mut(), &name, &quota);
+        write_quota(style, ours.headers_mut(), &name, &quota);
         let read = Hints::read(&(&ours).into()).quotas[0];
         assert_eq!(
             (read.remaining, read.reset, read.limit),

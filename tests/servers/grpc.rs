@@ -147,3 +147,22 @@ async fn failed_logins_are_counted_by_the_status_that_matches_their_code() {
         assert_eq!(reached, expected, "{code}");
     }
 }
+
+#[cfg(feature = "operate")]
+#[tokio::test]
+async fn a_rule_limits_one_grpc_method() {
+    let rules = r#"rules = [
+        { name = "watch", path = "/grpc.health.v1.Health/Watch", exempt = true },
+        { name = "health", path = "/grpc.health.v1.Health/{method}", key = "ip", limit.rate = "1/hour" },
+    ]"#;
+    let rules = tower_weir::RulesLayer::builder(toml::from_str(rules).unwrap()).build().unwrap();
+    let (incoming, server) = incoming().await;
+    let router = Server::builder().layer(rules).add_service(health_reporter().1);
+    tokio::spawn(router.serve_with_incoming(incoming));
+
+    check(server).await.unwrap();
+    assert_refused_for_about_an_hour(check(server).await, Code::ResourceExhausted);
+    let channel = Channel::from_shared(format!("http://{server}")).unwrap().connect_lazy();
+    let updates = HealthClient::new(channel).watch(HealthCheckRequest::default()).await;
+    assert!(updates.unwrap().into_inner().message().await.unwrap().is_some());
+}

@@ -6,7 +6,6 @@ mod lines;
 mod providers;
 mod time;
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -28,8 +27,6 @@ pub struct Hints {
     pub wait: Option<Duration>,
     /// Whether to retry a failed call, where the server says so outright.
     pub retry: Option<bool>,
-    /// The quota of requests that has least left, or a quota of tokens that is spent.
-    pub quota: Option<Advertised>,
     /// Each advertised quota. One server lists them in the same order every time.
     pub quotas: Quotas,
     /// On a host that keeps separate quotas, the name of the one that all of this is about.
@@ -45,13 +42,7 @@ impl Hints {
         }
         let lines = Lines::new(headers);
         let quotas = if lines.age().is_zero() { advertised::all(&lines) } else { Quotas::new() };
-        let quota = quotas
-            .iter()
-            .filter(|quota| quota.unit == Unit::Requests || quota.remaining == 0)
-            .min_by_key(|quota| (quota.remaining, Reverse(quota.reset)))
-            .copied();
-        let mut hints =
-            Self { quota, quotas, resource: resource(&lines, headers), ..Self::default() };
+        let mut hints = Self { quotas, resource: resource(&lines, headers), ..Self::default() };
 
         let code = lines.first("grpc-status").and_then(|code| code.parse().ok());
         if status.as_u16() >= 400 || code.is_some_and(|code| code != grpc::OK) {

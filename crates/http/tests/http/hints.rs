@@ -16,6 +16,19 @@ fn read(status: u16, lines: &[&str]) -> Hints {
     Hints::read(&(&response).into())
 }
 
+trait Tightest {
+    /// The quota of requests that has least left, or one of tokens that is spent.
+    fn tightest(&self) -> Option<Advertised>;
+}
+
+impl Tightest for Hints {
+    fn tightest(&self) -> Option<Advertised> {
+        let counting =
+            self.quotas.iter().filter(|it| it.unit == Unit::Requests || it.remaining == 0);
+        counting.min_by_key(|it| (it.remaining, std::cmp::Reverse(it.reset))).copied()
+    }
+}
+
 /// Zero stands for a part that is not stated.
 fn quota(remaining: u64, reset: u64, limit: u64, window: u64) -> Option<Advertised> {
     let stated = |n| Some(n).filter(|n| *n > 0);
@@ -137,7 +150,7 @@ fn a_reset_s_unit_is_told_from_its_value() {
         ("later", None),
     ] {
         let lines = [DATE, "x-ratelimit-remaining: 7", &format!("x-ratelimit-reset: {value}")];
-        assert_eq!(read(200, &lines).quota.unwrap().reset, reset, "{value}");
+        assert_eq!(read(200, &lines).tightest().unwrap().reset, reset, "{value}");
     }
 }
 
@@ -178,7 +191,7 @@ fn each_vendor_s_quota_is_read() {
         (&openai("x-ratelimit-remaining-tokens: 0"), refilling(Unit::Tokens, 0, 360, 0)),
     ];
     for (lines, expected) in cases {
-        assert_eq!(read(200, lines).quota, expected, "{lines:?}");
+        assert_eq!(read(200, lines).tightest(), expected, "{lines:?}");
     }
 }
 
@@ -199,7 +212,7 @@ fn of_several_ietf_quotas_the_tightest_that_counts_requests_is_read() {
         (&[r#"ratelimit: "min;r=7"#], None),
     ];
     for (states, expected) in cases {
-        assert_eq!(read(200, &[states, &policies].concat()).quota, expected, "{states:?}");
+        assert_eq!(read(200, &[states, &policies].concat()).tightest(), expected, "{states:?}");
     }
 }
 
@@ -207,15 +220,18 @@ fn of_several_ietf_quotas_the_tightest_that_counts_requests_is_read() {
 fn either_spelling_of_the_default_unit_counts_requests() {
     for unit in ["request", "requests"] {
         let policy = format!("ratelimit-policy: api;q=20;w=60;qu=\"{unit}\"");
-        assert_eq!(read(200, &[&policy, "ratelimit: api;r=7;t=9"]).quota, quota(7, 9, 20, 60));
+        assert_eq!(read(200, &[&policy, "ratelimit: api;r=7;t=9"]).tightest(), quota(7, 9, 20, 60));
     }
 }
 
 #[test]
 fn what_a_cache_held_is_stale() {
     let aged = |age| read(503, &[age, "retry-after: 10", "x-ratelimit-remaining: 0"]);
-    assert_eq!((aged("age: 0").wait, aged("age: 0").quota), (Some(secs(10)), quota(0, 0, 0, 0)));
-    assert_eq!((aged("age: 4").wait, aged("age: 4").quota), (Some(secs(6)), None));
+    assert_eq!(
+        (aged("age: 0").wait, aged("age: 0").tightest()),
+        (Some(secs(10)), quota(0, 0, 0, 0))
+    );
+    assert_eq!((aged("age: 4").wait, aged("age: 4").tightest()), (Some(secs(6)), None));
     assert_eq!(aged("age: 11"), Hints::default());
 }
 
@@ -246,7 +262,8 @@ fn stripe_s_advice_is_read() {
 
 #[test]
 fn only_a_bounded_amount_is_read() {
-    let after_members = |n| read(200, &[&format!("ratelimit: {}z;r=1", "a;r=9, ".repeat(n))]).quota;
+    let after_members =
+        |n| read(200, &[&format!("ratelimit: {}z;r=1", "a;r=9, ".repeat(n))]).tightest();
     assert_eq!((after_members(15), after_members(16)), (quota(1, 0, 0, 0), quota(9, 0, 0, 0)));
 
     let after_lines =

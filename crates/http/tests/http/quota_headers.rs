@@ -67,7 +67,7 @@ fn a_client_reads_back_what_a_server_wrote_whatever_the_name() {
                 window,
                 ..Advertised::default()
             };
-            assert_eq!(Hints::read(&(&response).into()).quota, Some(expected), "{style:?} {name}");
+            assert_eq!(Hints::read(&(&response).into()).quotas[..], [expected], "{style:?} {name}");
         }
     }
 }
