@@ -55,3 +55,7 @@ struct Testing;
 #[cfg(all(doctest, feature = "redis"))]
 #[doc = include_str!("../docs/fleets.md")]
 struct Fleets;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/plans.md")]
+struct Plans;

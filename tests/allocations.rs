@@ -11,7 +11,7 @@ use http::{HeaderMap, Request, Response};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_weir::{
     BurstBucketLayer, CircuitBreakerLayer, ClientIp, JitterRetryLayer, Key, OutboundLayer,
-    QuotaHeaders, Rate, RateLimitLayer,
+    QuotaHeaders, Rate, RateLimitLayer, RequestHead,
 };
 
 const CALLS: u64 = 100;
@@ -130,4 +130,33 @@ async fn a_line_keeps_room_for_the_usual_few_and_gives_back_what_a_rush_took() {
     let kept = bytes_kept_after(1_024);
     assert!(kept > 1_024);
     assert_eq!(bytes_kept_after(5_000), -kept);
+}
+
+#[tokio::test(start_paused = true)]
+async fn fifty_thousand_customers_with_a_rate_each_take_under_five_mebibytes() {
+    fn bytes<L: Layer<Server, Service: Service<Request<()>>>>(build: impl FnOnce() -> L) -> u64 {
+        let counted = allocation_counter::measure(|| {
+            let mut service = build().layer(server());
+            for id in 1..=50_000u32 {
+                let call =
+                    (&mut service).oneshot(Request::builder().extension(id).body(()).unwrap());
+                assert!(matches!(call.now_or_never(), Some(Ok(_))));
+            }
+        });
+        counted.bytes_max
+    }
+    let rate = |request: &RequestHead<'_>| Some((Rate::per_hour(*request.extensions.get()?), 9));
+    let (bucket, window) = (BurstBucketLayer::inbound(RATE, BURST), RateLimitLayer::inbound(RATE));
+    let bucket = bytes(|| bucket.key(Key::extension::<u32>()).rate_by(rate).build().unwrap());
+    let window = bytes(|| window.key(Key::extension::<u32>()).rate_by(rate).build().unwrap());
+    println!("{bucket} bytes for buckets, {window} for windows");
+    assert!(bucket.max(window) < 5 << 20 && bucket > 1 << 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_for_each_key_allocates_nothing() {
+    let daily = RateLimitLayer::limit(Rate::per_day(9)).rate_by(|_| Some(Rate::per_day(9_999)));
+    let layer = BurstBucketLayer::inbound(RATE, 1).per_ip().headers(QuotaHeaders::None);
+    let layer = layer.rate_by(|_| Some((RATE, BURST))).and("daily", daily).label(|_| Some("acme"));
+    assert_eq!(inbound(layer.build().unwrap()).await, 0);
 }

@@ -46,7 +46,9 @@ async fn main() -> Result<(), BoxError> {
     });
 
     let second = Duration::from_secs(1);
-    let breaker = CircuitBreakerLayer::outbound().window(2 * second).open_for(second).probes(1);
+    // The classic rule: 40% of at least 10 calls. By default it takes nearly all of them.
+    let breaker = CircuitBreakerLayer::outbound().failure_ratio(0.4).min_calls(10);
+    let breaker = breaker.window(2 * second).open_for(second).probes(1);
     let weir = OutboundLayer::builder()
         .retry(JitterRetryLayer::outbound().attempts(ATTEMPTS))
         .breaker(breaker.on_event(|event| match event.kind {

@@ -36,6 +36,7 @@ async fn every_event_is_measured_under_the_name_that_the_manual_gives() {
     store_outage(nobody).await;
     outage(nobody).await;
     let expected = r#"
+weir_admitted_total{layer="burst_bucket",name="billing"} 3
 weir_admitted_total{layer="burst_bucket",name="burst_bucket"} 1
 weir_admitted_total{layer="burst_bucket",name="fleet"} 6
 weir_admitted_total{layer="rate_limit",name="jobs"} 2
@@ -44,6 +45,7 @@ weir_circuit_transitions_total{layer="circuit_breaker",name="billing",to="half_o
 weir_circuit_transitions_total{layer="circuit_breaker",name="billing",to="open"} 1
 weir_gave_up_total{layer="jitter_retry",name="billing",why="refused"} 1
 weir_open_circuits{layer="circuit_breaker",name="billing"} 0
+weir_refused_total{layer="burst_bucket",name="billing",reason="over_limit"} 0
 weir_refused_total{layer="burst_bucket",name="fleet",reason="over_limit"} 0
 weir_refused_total{layer="circuit_breaker",name="billing",reason="circuit_open"} 1
 weir_refused_total{layer="rate_limit",name="jobs",limit="daily",reason="over_limit"} 1

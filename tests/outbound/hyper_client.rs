@@ -206,11 +206,13 @@ async fn a_stack_in_many_tasks_rides_through_failures_a_hang_and_recovery() {
     let url = format!("http://{}/", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, app).into_future());
 
-    let breaker = CircuitBreakerLayer::outbound().open_for(ms(200)).on_event(move |event| {
-        if let EventKind::StateChanged { to, .. } = event.kind {
-            on_breaker.states.lock().unwrap().push(to);
-        }
-    });
+    let breaker = CircuitBreakerLayer::outbound().failure_ratio(0.4).open_for(ms(200)).on_event(
+        move |event| {
+            if let EventKind::StateChanged { to, .. } = event.kind {
+                on_breaker.states.lock().unwrap().push(to);
+            }
+        },
+    );
     let start = Instant::now();
     let client = ServiceBuilder::new()
         .layer(JitterRetryLayer::outbound().attempts(4).backoff(ms(10), ms(50)).build().unwrap())

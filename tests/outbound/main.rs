@@ -4,9 +4,11 @@
 mod batch;
 mod config;
 mod connecting;
+mod goodput;
 #[cfg(feature = "http2")]
 mod http2;
 mod hyper_client;
+mod in_flight;
 mod mock;
 mod outage;
 mod own_server;
@@ -20,3 +22,6 @@ mod stack;
 mod tls;
 #[cfg(feature = "tonic")]
 mod tonic_channel;
+mod trouble;
+mod verdicts;
+mod waiting;

@@ -155,3 +155,35 @@ async fn later_middleware_runs_on_each_attempt_and_its_extensions_carry_over() {
     stack.with(count).build().execute_with_extensions(request, &mut extensions).await.unwrap();
     assert_eq!((runs.load(SeqCst), extensions.get()), (2, Some(&2u8)));
 }
+
+#[tokio::test]
+async fn a_body_that_breaks_off_is_a_failure_and_is_retried_if_it_is_buffered() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let mut connections = 0;
+    let server = listen(move |mut socket| {
+        connections += 1;
+        let body = if connections < 3 { "ha" } else { "half" };
+        async move {
+            _ = socket.read(&mut [0; 1_024]).await;
+            let head = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 4\r\n\r\n";
+            socket.write_all(format!("{head}{body}").as_bytes()).await.unwrap();
+        }
+    });
+    let (url, client) = (format!("http://{}/", server.await), plain().build().unwrap());
+    let builder = || OutboundLayer::builder().retry(no_backoff()).max_in_flight(1);
+    let get = || client.get(&url).build().unwrap();
+
+    let layer = builder().build().unwrap();
+    layer.reqwest(client.clone()).execute(get()).await.unwrap().text().await.unwrap_err();
+    let circuit = layer.handle().snapshot().breaker.circuits.remove(0);
+    assert_eq!((circuit.calls, circuit.failures), (1, 1));
+
+    let layer = builder().buffer_response(64).build().unwrap();
+    let response = layer.reqwest(client.clone()).execute(get()).await.unwrap();
+    assert_eq!((response.url().as_str(), response.content_length()), (&*url, Some(4)));
+    assert_eq!(
+        (&*response.text().await.unwrap(), layer.handle().snapshot().retry.retries),
+        ("half", 1)
+    );
+}

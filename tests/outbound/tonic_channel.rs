@@ -151,3 +151,17 @@ async fn limits_and_timeouts_arrive_as_the_matching_status() {
         assert_eq!(client.check(ask("slow")).await.unwrap_err().code(), Code::DeadlineExceeded);
     }
 }
+
+#[tokio::test]
+async fn a_servers_own_timeout_opens_the_clients_breaker() {
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}", incoming.local_addr().unwrap());
+    let server = Server::builder().timeout(ms(5));
+    tokio::spawn(server.serve_with_incoming(HealthServer::new(Shaky::default()), incoming));
+    let layer = OutboundLayer::builder().max_in_flight(1).build().unwrap();
+    let mut client = HealthClient::new(layer.tonic(channel(url)));
+    for call in 0..11 {
+        let status = client.check(HealthCheckRequest { service: "slow".into() }).await.unwrap_err();
+        assert_eq!(status.code(), if call < 10 { Code::Cancelled } else { Code::Unavailable });
+    }
+}

@@ -63,7 +63,11 @@ async fn one_quota_spans_the_connections_of_a_plain_hyper_server() {
 #[tokio::test]
 async fn one_breaker_spans_the_routes_and_connections_of_an_axum_server() {
     let hour = Duration::from_secs(3_600);
-    let breaker = CircuitBreakerLayer::inbound().min_calls(4).window(hour).open_for(hour);
+    let breaker = CircuitBreakerLayer::inbound()
+        .key(tower_weir::Key::global())
+        .min_calls(4)
+        .window(hour)
+        .open_for(hour);
     let failing = || get(async || StatusCode::INTERNAL_SERVER_ERROR);
     let app = Router::new().route("/", failing()).route("/other", failing());
     let server = serve(app.layer(breaker.build().unwrap())).await;

@@ -36,6 +36,9 @@ impl Breaker {
             (settings, M::ROLE == Role::Inbound);
         let params = Parameters::new(&config, inbound)?;
         let key = M::resolve_key(key.as_ref(), config.key.as_ref())?;
+        // One broken route must not close the others.
+        #[cfg(feature = "axum")]
+        let key = key.or_else(|| inbound.then(|| Arc::new(tower_weir_http::Key::route()) as _));
         let breaker = Self {
             key: mode.configure(ModeSettings { key: key.as_ref(), ..ModeSettings::default() })?,
             circuits: Registry::new(config.max_keys),

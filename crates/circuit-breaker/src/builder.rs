@@ -40,13 +40,15 @@ impl<M> BreakerBuilder<M> {
 
 impl<M, C, R> BreakerBuilder<M, C, R> {
     /// Trips when a call fails and at least this share of the calls in the window have failed.
-    /// Default: 0.4.
+    ///
+    /// Without this or [`consecutive_failures`](Self::consecutive_failures), the breaker trips only
+    /// when nearly everything fails. A ratio also refuses the calls that would have succeeded.
     pub fn failure_ratio(mut self, ratio: f64) -> Self {
         self.0.policy.config.failure_ratio = Some(ratio);
         self
     }
 
-    /// How many calls the window must hold before a ratio can trip the breaker. Default: 10.
+    /// How many calls the window must hold before the breaker can trip on it. Default: 10.
     pub fn min_calls(mut self, calls: u32) -> Self {
         self.0.policy.config.min_calls = calls;
         self
@@ -60,7 +62,7 @@ impl<M, C, R> BreakerBuilder<M, C, R> {
 
     /// Trips at this many failures in a row, whatever the window holds.
     ///
-    /// It replaces the failure ratio, unless you set that too: then either trips the breaker.
+    /// If you set a failure ratio too, either trips the breaker.
     pub fn consecutive_failures(mut self, failures: u32) -> Self {
         self.0.policy.config.consecutive_failures = Some(failures);
         self
@@ -82,8 +84,9 @@ impl<M, C, R> BreakerBuilder<M, C, R> {
     /// A call that is dropped after the backend has had it this long is a failure; one dropped
     /// sooner is not counted. That is how the breaker sees an outer timeout, so keep it below that.
     ///
-    /// Default: [`slow_after`](Self::slow_after), or else 0.9 s. On `inbound`, where any client
-    /// could otherwise trip the breaker, a dropped call counts only if you set this.
+    /// Default: [`slow_after`](Self::slow_after), or else 0.9 s or twice the slowest recent success,
+    /// whichever is longer. On `inbound`, where any client could otherwise trip the breaker, a
+    /// dropped call counts only if you set this.
     pub fn hung_after(mut self, limit: Duration) -> Self {
         self.0.policy.config.hung_after = Some(limit);
         self
@@ -116,6 +119,8 @@ impl<M, C, R> BreakerBuilder<M, C, R> {
 
     /// The share of the probes that must succeed. The breaker closes or reopens as soon as the
     /// rest could make no difference. Default: 1, so that one failure reopens it.
+    ///
+    /// While this is 1 and no trip rule is set, the breaker closes unless every probe fails.
     pub fn probe_ratio(mut self, ratio: f64) -> Self {
         self.0.policy.config.probe_ratio = ratio;
         self

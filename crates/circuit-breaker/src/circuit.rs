@@ -1,14 +1,16 @@
 //! One circuit, shared between threads: a [`Machine`] under a lock, behind a [`FastPath`].
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::{mem, thread};
 
 use tower_weir_core::CircuitState;
-use tower_weir_core::internal::{CachePadded, Mutex, Nanos, Weighed};
+use tower_weir_core::internal::{CachePadded, Mutex, Nanos, Queue, Weighed};
 
 use crate::blocked::Blocked;
 use crate::common::Common;
 use crate::fast_path::FastPath;
+use crate::hangs::Hangs;
 use crate::machine::{Machine, State};
 use crate::parameters::Parameters;
 
@@ -17,6 +19,11 @@ pub(crate) struct Circuit {
     pub(crate) fast_path: FastPath,
     pub(crate) common: Arc<Common>,
     pub(crate) host: Option<Box<str>>,
+    pub(crate) hangs: Hangs,
+    /// The calls that wait for it to close.
+    pub(crate) held: OnceLock<Queue>,
+    /// Whether the latest failure was one that waiting will not mend.
+    pub(crate) is_permanent: AtomicBool,
     locked: CachePadded<Mutex<Locked>>,
 }
 
@@ -30,7 +37,12 @@ struct Locked {
 
 impl Circuit {
     pub(crate) fn new(common: Arc<Common>, host: Option<Box<str>>, stripes: usize) -> Self {
-        Self { fast_path: FastPath::new(stripes), common, host, locked: CachePadded::default() }
+        let (hangs, held, is_permanent, locked) = Default::default();
+        Self { fast_path: FastPath::new(stripes), common, host, hangs, held, is_permanent, locked }
+    }
+
+    pub(crate) fn has_failed_for_good(&self) -> bool {
+        self.is_permanent.load(Relaxed)
     }
 
     /// Why a call would be rejected now, if it would. This takes no probe slot.
@@ -77,6 +89,7 @@ impl Circuit {
 
         if after != before {
             self.common.changed.notify_waiters();
+            self.held.get().into_iter().for_each(Queue::wake_all);
         }
         if mine_to_report {
             self.report_changes();

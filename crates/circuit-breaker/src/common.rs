@@ -32,6 +32,8 @@ pub(crate) struct Common {
     /// Wakes `poll_ready` when a circuit's state changes.
     pub(crate) changed: Notify,
     pub(crate) slow_after: AtomicSpan,
+    /// The timeout on each call beneath the breaker, where the stack is known to have one.
+    pub(crate) timeout: AtomicSpan,
     live: ArcSwap<Live>,
     not_closed: AtomicUsize,
 }
@@ -43,6 +45,7 @@ impl Common {
             reporter,
             changed: Notify::new(),
             slow_after: AtomicSpan::new(params.slow_after),
+            timeout: AtomicSpan::new(None),
             live: ArcSwap::from_pointee(Live {
                 config,
                 params,

@@ -14,7 +14,8 @@ use tower_weir_core::internal::duration_text;
     serde(default, deny_unknown_fields)
 )]
 pub struct BreakerConfig {
-    /// The share of failed calls that trips it. `None` is 0.4, unless `consecutive_failures` is set.
+    /// The share of failed calls that trips it. Without this or `consecutive_failures`, it trips only
+    /// when nearly everything fails.
     pub failure_ratio: Option<f64>,
     /// How many calls the window must hold before a ratio trips it. Default: 10.
     pub min_calls: u32,
@@ -29,7 +30,7 @@ pub struct BreakerConfig {
     /// The share of slow calls that trips it. Default: 0.5.
     pub slow_ratio: f64,
     /// How long a call must have waited for its caller's leaving to be a failure. `None` is
-    /// `slow_after` or else 0.9 s, and on `inbound` never.
+    /// `slow_after` or else at least 0.9 s, and on `inbound` never.
     #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
     pub hung_after: Option<Duration>,
     /// How long it stays open before it admits probes. Default: 5 s.
@@ -42,7 +43,7 @@ pub struct BreakerConfig {
     pub open_jitter: f64,
     /// How many calls it admits while half-open. Default: 5.
     pub probes: u32,
-    /// The share of the probes that must succeed. Default: 1.
+    /// The share of the probes that must succeed, under a trip rule. Default: 1.
     pub probe_ratio: f64,
     /// How long unanswered probes keep their slots. Default: 10 s.
     #[cfg_attr(feature = "serde", serde(with = "duration_text"))]
@@ -50,7 +51,7 @@ pub struct BreakerConfig {
     /// Report what would be rejected, and reject nothing. Default: off.
     pub observe_only: bool,
     /// Which requests share a circuit, on `inbound` and `outbound`. It cannot change while running.
-    /// `None` is one circuit on `inbound`, and one per host on `outbound`.
+    /// `None` is one circuit per route on `inbound`, and one per host on `outbound`.
     pub key: Option<KeyConfig>,
     /// The most circuits to keep. It cannot change while running. Default: 10,000.
     pub max_keys: usize,

@@ -17,7 +17,7 @@ const FORCED_OPEN: u64 = 1;
 const CLOSED: u64 = 2;
 const OPEN: u64 = 3;
 
-/// A stripe is one word too: a count of successes, under the low bits of their generation.
+/// A stripe is one word too: a count of successes, under their generation.
 const COUNT_BITS: u32 = 20;
 const FULL: u64 = (1 << COUNT_BITS) - 1;
 
@@ -49,13 +49,17 @@ impl FastPath {
         if kind < CLOSED {
             return (kind == FORCED_OPEN).then_some(State::ForcedOpen);
         }
-        Some(if kind == CLOSED { State::Closed(payload) } else { State::OpenUntil(payload) })
+        Some(if kind == CLOSED {
+            State::Closed(payload as Generation)
+        } else {
+            State::OpenUntil(payload)
+        })
     }
 
     /// Counts a success, unless it needs the machine: it is stale, a probe or a bucket's first.
     #[inline]
     pub(crate) fn count_success(&self, admitted: Generation, now: Nanos) -> bool {
-        let empty = admitted << COUNT_BITS;
+        let empty = u64::from(admitted) << COUNT_BITS;
         let one_more = |word: u64| (word.wrapping_sub(empty) < FULL).then(|| word + 1);
         let mine = &self.stripes[stripe() & (self.stripes.len() - 1)];
         now < self.bucket_end.load(Acquire) && mine.fetch_update(AcqRel, Acquire, one_more).is_ok()
@@ -69,7 +73,10 @@ impl FastPath {
 
     pub(crate) fn publish(&self, state: State, bucket_end: Nanos) {
         let (published, counting) = match state {
-            State::Closed(generation) => ((generation << KIND_BITS) + CLOSED, Some(generation)),
+            State::Closed(generation) => {
+                let generation = u64::from(generation);
+                ((generation << KIND_BITS) + CLOSED, Some(generation))
+            }
             State::OpenUntil(end) if end.leading_zeros() >= KIND_BITS => {
                 ((end << KIND_BITS) + OPEN, None)
             }

@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tower_weir_core::internal::{LocalArc, Parts, ReadResponse, Reject, Role, opaque_debug};
-use tower_weir_core::{Backpressure, Plain, Rejection};
+use tower_weir_core::{Backpressure, Outcome, Plain, Rejection};
 
 use crate::breaker::Breaker;
 use crate::classify::is_timeout;
@@ -89,20 +89,23 @@ where
         // On a server the request is gone by now, and with it the protocol to answer in.
         if let Projected::Called { permit, .. } = this.state.as_mut().project()
             && M::ROLE != Role::Inbound
-            && let Err(rejection) = permit.renew()
+            && let Err(rejection) = ready!(permit.poll_renew(cx))
         {
             this.state.set(State::Rejected { rejection: Some(rejection) });
         }
         Poll::Ready(match this.state.project() {
             Projected::Called { inner, permit } => {
-                let result = ready!(permit.poll(|| inner.poll(cx)));
+                let result = ready!(permit.poll(cx, |cx| inner.poll(cx)));
                 let rejection = result.as_ref().map_or_else(Rejection::within, M::rejection);
                 if !permit.excuse(rejection, || result.as_ref().is_err_and(is_timeout)) {
                     match (classifier.classify(&result), &result) {
-                        (Verdict::Success, Ok(response)) => match mode.outcome(response).into() {
-                            Verdict::Success if M::ends_in_body(response) => {}
-                            verdict => permit.record(verdict),
+                        (Verdict::Success, Ok(response)) => match mode.outcome(response) {
+                            Outcome::SUCCESS if M::ends_in_body(response) => {}
+                            outcome => permit.conclude(outcome),
                         },
+                        (Verdict::Failure, Err(error)) => {
+                            permit.conclude(M::outcome_of_error(error))
+                        }
                         (verdict, _) => permit.record(verdict),
                     }
                 }

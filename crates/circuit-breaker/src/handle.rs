@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tower_weir_core::internal::{AnyKey, Attempted, CallId, LocalArc, opaque_debug};
+use tower_weir_core::internal::{Attempted, CallId, LocalArc, nanos, opaque_debug};
 use tower_weir_core::{CircuitState, ConfigError, KeyId, KeyName, Rejection};
 
 use crate::blocked::Blocked;
@@ -14,8 +14,8 @@ use crate::{BreakerConfig, BreakerPermit};
 #[derive(Clone)]
 pub struct BreakerHandle {
     breaker: Arc<Breaker>,
-    /// The one circuit that this handle is narrowed to, and its name in events.
-    only: Option<(KeyId, Option<Box<str>>)>,
+    /// The circuits that this handle is narrowed to, if it is, and their names in events.
+    only: Vec<(KeyId, Option<Box<str>>)>,
 }
 
 /// A breaker at one moment, for a health or admin route.
@@ -55,16 +55,27 @@ pub struct CircuitSnapshot {
 
 impl BreakerHandle {
     pub(crate) fn new(breaker: Arc<Breaker>) -> Self {
-        Self { breaker, only: None }
+        Self { breaker, only: Vec::new() }
     }
 
     /// A handle for the circuit of one key, named by its text: a host such as
     /// `https://api.example`, a header's value, a route or an address.
+    ///
+    /// A host without a scheme, as snapshots and events spell it, means both `http` and `https`.
     #[must_use]
     pub fn key(&self, text: &str) -> Self {
-        let named = |key: &AnyKey| (key.resolve(KeyName::Text(text)), key.host(text));
-        let only = self.breaker.key.as_ref().map_or((KeyId::GLOBAL, None), named);
-        Self { breaker: self.breaker.clone(), only: Some(only) }
+        let Breaker { key, circuits, common, .. } = &*self.breaker;
+        let named = |text: &str| match key {
+            Some(key) => (key.resolve(KeyName::Text(text)), key.host(text)),
+            None => (KeyId::GLOBAL, None),
+        };
+        let mut only = vec![named(text)];
+        if key.as_ref().is_some_and(|key| key.is_host()) && !text.contains("://") {
+            only.splice(..0, ["https", "http"].map(|scheme| named(&format!("{scheme}://{text}"))));
+            let is_known = |(key, _): &(KeyId, _)| circuits.find(*key, &common.clock).is_some();
+            if only.iter().any(is_known) { only.retain(is_known) } else { only.truncate(2) }
+        }
+        Self { breaker: self.breaker.clone(), only }
     }
 
     /// A permit for one call that you make yourself, unless the circuit is open.
@@ -91,9 +102,9 @@ impl BreakerHandle {
     /// The state and counts of every circuit.
     pub fn snapshot(&self) -> BreakerSnapshot {
         let clock = &self.breaker.common.clock;
-        let circuits = match self.only {
-            Some((key, _)) => Vec::from_iter(self.breaker.circuits.find(key, clock)),
-            None => self.breaker.circuits.all(clock),
+        let circuits = match &self.only[..] {
+            [] => self.breaker.circuits.all(clock),
+            only => only.iter().filter_map(|it| self.breaker.circuits.find(it.0, clock)).collect(),
         };
         let mut circuits = Vec::from_iter(circuits.iter().map(describe));
         circuits.sort_by(|a, b| a.host.cmp(&b.host));
@@ -138,18 +149,26 @@ impl BreakerHandle {
 
     fn circuit(&self) -> LocalArc<Circuit> {
         let (key, host) =
-            self.only.as_ref().map_or((KeyId::GLOBAL, None), |(key, host)| (*key, host.as_deref()));
+            self.only.first().map_or((KeyId::GLOBAL, None), |(key, host)| (*key, host.as_deref()));
         self.breaker.circuit(key, || host)
     }
 
     fn command(&self, command: Command) {
-        match self.only {
-            Some(_) => self.circuit().update(|machine, _| machine.obey(command)),
-            None => self
-                .breaker
-                .change(|live| (live.command, live.commands) = (command, live.commands + 1)),
+        if self.only.is_empty() {
+            self.breaker
+                .change(|live| (live.command, live.commands) = (command, live.commands + 1));
+        }
+        for (key, host) in &self.only {
+            self.breaker
+                .circuit(*key, || host.as_deref())
+                .update(|machine, _| machine.obey(command));
         }
     }
+}
+
+/// Tells the breaker of the timeout beneath it, before which a call is not known to hang.
+pub fn set_attempt_timeout(breaker: &BreakerHandle, timeout: Option<Duration>) {
+    breaker.breaker.common.timeout.set(timeout.map(nanos));
 }
 
 /// Runs one attempt at a function under the breaker. `id` is the call's, as a limiter beneath has it.

@@ -21,9 +21,12 @@
 //! # }
 //! ```
 //!
-//! A closed circuit trips when a call fails and its rolling window holds at least `min_calls`
-//! calls, of which at least `failure_ratio` failed. After `open_for` it admits `probes` calls. All
-//! of them succeeding closes it with an empty window, and one failure reopens it.
+//! By default a circuit opens only when nearly everything fails: after at least ten failures in a
+//! row, and more than chance explains. After `open_for` it admits `probes` calls, and it closes
+//! unless they all fail. So a backend that is partly broken or overloaded keeps its traffic.
+//!
+//! `failure_ratio` and `consecutive_failures` give the classic rule instead, under which one failed
+//! probe reopens the circuit.
 //!
 //! # What counts
 //!
@@ -33,8 +36,9 @@
 //! | returns HTTP 5xx, on `inbound` and `outbound`; the caller still gets the response | failure |
 //! | ends in gRPC UNKNOWN, DEADLINE_EXCEEDED, UNAVAILABLE or DATA_LOSS, likewise | failure |
 //! | ends in gRPC INTERNAL | failure, but none on `inbound`, where any client can provoke it |
+//! | has a gRPC or reqwest response whose body breaks off | failure |
 //! | is dropped after the backend had it for `hung_after`, except on `inbound` | failure |
-//! | is dropped sooner, or panics | none |
+//! | is dropped sooner or with its answer waiting, or panics | none |
 //! | is rejected by a tower-weir layer beneath, or times out in a limiter's queue | none |
 //! | was admitted before the last change of state | none |
 //! | ends in any other way, however slowly | success |
@@ -52,6 +56,8 @@ mod config;
 mod fast_path;
 mod future;
 mod handle;
+mod hangs;
+mod hold;
 #[cfg(feature = "http")]
 mod http;
 mod layer;
@@ -59,6 +65,7 @@ mod machine;
 mod parameters;
 mod permit;
 mod service;
+mod streak;
 mod window;
 
 pub use builder::BreakerBuilder;
@@ -86,5 +93,5 @@ pub use {
 /// The parts that tower-weir's own crates are built from. Any release may change them.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::handle::run_attempt;
+    pub use crate::handle::{run_attempt, set_attempt_timeout};
 }

@@ -8,11 +8,12 @@ use tower_weir_core::internal::Nanos;
 
 use crate::Verdict;
 use crate::parameters::Parameters;
+use crate::streak::Streak;
 use crate::window::{Counts, Window};
 
 /// Goes up at every change of state, and whenever unanswered probes lose their slots. A call carries
 /// the one in which it was admitted, so that a late result cannot count towards a later state.
-pub(crate) type Generation = u64;
+pub(crate) type Generation = u32;
 
 /// An operator's command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,8 +61,11 @@ pub(crate) struct Machine {
     generation: Generation,
     /// The generation in which this phase began. Results from earlier ones are stale.
     phase_began: Generation,
+    /// The generation in which it was last closed.
+    last_closed: Generation,
     window: Window,
-    failures_in_a_row: u32,
+    streak: Streak,
+    opened: Nanos,
     reopenings: u32,
     /// The latest time seen, as threads may reach the lock out of order.
     now: Nanos,
@@ -80,7 +84,7 @@ impl Machine {
             }
             (State::ProbesOut(end), Phase::HalfOpen(probes)) if self.now >= end => {
                 probes.out = 0;
-                self.generation += 1;
+                self.generation = self.generation.wrapping_add(1);
             }
             _ => {}
         }
@@ -125,6 +129,11 @@ impl Machine {
         params: &Parameters,
     ) {
         if admitted < self.phase_began {
+            // A backend that sheds load fails fast and succeeds slowly, so this can come late.
+            let is_in_doubt = !self.forced && admitted >= self.last_closed && !self.is_closed();
+            if params.any_success_closes && is_in_doubt && verdict == Verdict::Success {
+                self.close_on_some_success();
+            }
             return;
         }
         let failed = verdict == Verdict::Failure;
@@ -149,7 +158,7 @@ impl Machine {
     pub(crate) fn credit(&mut self, successes: u64) {
         if successes > 0 {
             self.window.add_to_newest(Counts { calls: successes, ..Counts::default() });
-            self.failures_in_a_row = 0;
+            self.streak.succeed(successes, self.now);
         }
     }
 
@@ -167,6 +176,11 @@ impl Machine {
             Phase::Open { .. } => CircuitState::Open,
             Phase::HalfOpen(_) => CircuitState::HalfOpen,
         }
+    }
+
+    /// When the present outage began, unless the circuit is closed.
+    pub(crate) fn opened(&self) -> Nanos {
+        self.opened
     }
 
     pub(crate) fn generation(&self) -> Generation {
@@ -188,15 +202,22 @@ impl Machine {
     fn count(&mut self, failed: bool, slow: bool, params: &Parameters) {
         let call = Counts { calls: 1, failures: failed.into(), slow: slow.into() };
         self.window.record(call, self.now, params.window);
-        self.failures_in_a_row = if failed { self.failures_in_a_row.saturating_add(1) } else { 0 };
+        if failed {
+            self.streak.fail(self.now)
+        } else {
+            self.streak.succeed(1, self.now)
+        }
 
         let totals = self.window.totals(self.now, params.window);
         let enough_calls = totals.calls >= params.min_calls.into();
-        let too_many_failed =
-            failed && params.failure_ratio.is_some_and(|r| totals.failures >= r.of(totals.calls));
+        let too_many_failed = match (params.failure_ratio, params.consecutive_failures) {
+            (Some(ratio), _) => failed && totals.failures >= ratio.of(totals.calls),
+            (None, Some(_)) => false,
+            (None, None) => self.streak.is_outage(self.now, params),
+        };
         let too_many_slow = slow && totals.slow >= params.slow_ratio.of(totals.calls);
         let too_many_in_a_row =
-            params.consecutive_failures.is_some_and(|limit| self.failures_in_a_row >= limit);
+            params.consecutive_failures.is_some_and(|limit| self.streak.len >= limit);
         if !self.forced && (enough_calls && (too_many_failed || too_many_slow) || too_many_in_a_row)
         {
             self.open();
@@ -206,10 +227,19 @@ impl Machine {
     /// Leaves half-open as soon as the remaining probes could not change the result.
     fn weigh_probes(&mut self, params: &Parameters) {
         let Phase::HalfOpen(probes) = self.phase else { return };
-        let needed = params.probe_ratio.of(params.probes.into());
+        let (all, needed) = (params.probes.into(), params.probe_ratio.of(params.probes.into()));
+        let have_failed = match params.any_success_closes {
+            // An outage that a whole round of probes has confirmed needs no more such proof. A
+            // probe that is still out can yet close the circuit.
+            true if self.reopenings > 0 => probes.failed > 0,
+            true => probes.failed >= all,
+            false => probes.failed + needed > all,
+        };
         if probes.passed >= needed {
             self.close();
-        } else if probes.failed + needed > params.probes.into() {
+        } else if params.any_success_closes && probes.passed > 0 && probes.failed > 0 {
+            self.close_on_some_success();
+        } else if have_failed {
             self.reopenings = self.reopenings.saturating_add(1);
             self.open();
         }
@@ -224,20 +254,36 @@ impl Machine {
 
     fn open(&mut self) {
         let jitter = RandomState::new().hash_one(()) as u32;
+        if self.is_closed() {
+            self.opened = self.now;
+        }
         self.enter(Phase::Open { since: self.now, jitter });
     }
 
     fn close(&mut self) {
         self.window = Window::default();
-        self.failures_in_a_row = 0;
+        self.streak = Streak::default();
         self.reopenings = 0;
         self.enter(Phase::Closed);
+        self.last_closed = self.generation;
+    }
+
+    /// Closes, but remembers that long streaks are usual for this backend.
+    fn close_on_some_success(&mut self) {
+        let streak = self.streak;
+        self.close();
+        self.streak = streak;
+        self.streak.succeed(1, self.now);
+    }
+
+    fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed)
     }
 
     fn enter(&mut self, phase: Phase) {
         let from = self.circuit_state();
         self.phase = phase;
-        self.generation += 1;
+        self.generation = self.generation.wrapping_add(1);
         self.phase_began = self.generation;
         if from != self.circuit_state() {
             self.changes.push_back((from, self.circuit_state()));

@@ -7,8 +7,6 @@ use tower_weir_core::internal::{Nanos, check_max_keys, ensure, ensure_span, nano
 
 use crate::BreakerConfig;
 
-const USUAL_FAILURE_RATIO: f64 = 0.4;
-
 /// A little under a second, so that an outer timeout of one second counts however it rounds.
 const USUAL_HUNG_AFTER: Duration = Duration::from_millis(900);
 
@@ -22,6 +20,8 @@ pub(crate) struct Parameters {
     pub(crate) slow_after: Option<Nanos>,
     pub(crate) slow_ratio: Ratio,
     pub(crate) hung_after: Nanos,
+    /// Whether `hung_after` is only a default, which gives way to what is known of the backend.
+    pub(crate) hung_after_adapts: bool,
     /// Whether a call that its caller dropped can be a failure at all.
     pub(crate) leaving_counts: bool,
     pub(crate) open_for: Nanos,
@@ -30,6 +30,8 @@ pub(crate) struct Parameters {
     pub(crate) probes: u32,
     pub(crate) probe_ratio: Ratio,
     pub(crate) probe_timeout: Nanos,
+    /// Whether any success shows that the trouble is over, as it does under the default rules.
+    pub(crate) any_success_closes: bool,
     pub(crate) observe_only: bool,
 }
 
@@ -45,17 +47,18 @@ impl Parameters {
         ensure((0.0..=1.0).contains(&jitter), "open_jitter", jitter, "from 0 to 1")?;
 
         let streak = config.consecutive_failures;
-        let failure_ratio =
-            config.failure_ratio.or(streak.is_none().then_some(USUAL_FAILURE_RATIO));
-        let hung_after = config.hung_after.or(config.slow_after).unwrap_or(USUAL_HUNG_AFTER);
+        let (failure_ratio, slow_after) = (config.failure_ratio, config.slow_after);
+        let hung_after = config.hung_after.or(slow_after);
+        let has_own_rule = failure_ratio.is_some() || streak.is_some() || slow_after.is_some();
         Ok(Self {
             failure_ratio: failure_ratio.map(|value| share("failure_ratio", value)).transpose()?,
             min_calls: count("min_calls", config.min_calls)?,
             window: span("window", config.window)?,
             consecutive_failures: streak.map(|n| count("consecutive_failures", n)).transpose()?,
-            slow_after: config.slow_after.map(|value| span("slow_after", value)).transpose()?,
+            slow_after: slow_after.map(|value| span("slow_after", value)).transpose()?,
             slow_ratio: share("slow_ratio", config.slow_ratio)?,
-            hung_after: span("hung_after", hung_after)?,
+            hung_after: span("hung_after", hung_after.unwrap_or(USUAL_HUNG_AFTER))?,
+            hung_after_adapts: hung_after.is_none(),
             leaving_counts: !inbound || config.hung_after.is_some(),
             open_for,
             max_open_for: span("max_open_for", longest)?,
@@ -63,6 +66,7 @@ impl Parameters {
             probes: count("probes", config.probes)?,
             probe_ratio: share("probe_ratio", config.probe_ratio)?,
             probe_timeout: span("probe_timeout", config.probe_timeout)?,
+            any_success_closes: !has_own_rule && config.probe_ratio == 1.0,
             observe_only: config.observe_only,
         })
     }

@@ -2,17 +2,22 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker, ready};
 use std::{mem, thread};
 
 use tower_weir_core::internal::{
-    Attempted, CallId, LocalArc, NEVER, Nanos, Stage, is_retry_timeout, watch_stage,
+    Attempted, CallId, LocalArc, NEVER, Nanos, Stage, is_retry_timeout, queued_until, report_stage,
+    watch_stage,
 };
-use tower_weir_core::{EventKind, Outcome, Reason, Rejection};
+use tower_weir_core::{EventKind, Outcome, OutcomeKind, Reason, Rejection};
 
 use crate::Verdict;
 use crate::blocked::Blocked;
 use crate::circuit::Circuit;
+use crate::hangs::WakeFlag;
+use crate::hold::Hold;
 use crate::machine::{Generation, State};
 
 const NOT_ADMITTED: Generation = Generation::MAX;
@@ -30,23 +35,39 @@ pub struct BreakerPermit {
     /// Since when the backend has had the call, or [`NEVER`] while that is not being timed.
     started: Nanos,
     pub(crate) id: Option<CallId>,
+    rare: Option<Box<Rare>>,
+}
+
+/// What only a call needs that is queued or slow, or whose backend may be hanging.
+#[derive(Debug, Default)]
+struct Rare {
     /// What the limiters beneath said at the last poll.
     stage: Stage,
     was_delayed: bool,
+    /// When its wait in a limiter's queue must end.
+    leave_by: Nanos,
+    hold: Option<Hold>,
     slow: bool,
+    /// Whether it was polled, and had no answer, after it had begun to hang.
+    is_overdue: bool,
+    flag: Option<Arc<WakeFlag>>,
 }
 
 impl BreakerPermit {
     /// Tells the breaker how the call ended.
     pub fn finish(mut self, outcome: Outcome) {
-        self.record(outcome.into());
+        self.conclude(outcome);
     }
 
     /// A permit that is not admitted yet.
     #[inline]
     pub(crate) fn new(circuit: LocalArc<Circuit>) -> Self {
-        let (admitted, started, stage) = (NOT_ADMITTED, NEVER, Stage::Unknown);
-        Self { circuit, admitted, started, id: None, stage, was_delayed: false, slow: false }
+        Self { circuit, admitted: NOT_ADMITTED, started: NEVER, id: None, rare: None }
+    }
+
+    #[inline]
+    fn stage(&self) -> Stage {
+        self.rare.as_ref().map_or(Stage::Unknown, |rare| rare.stage)
     }
 
     /// Admits the call, unless it holds an admission that is still good.
@@ -99,28 +120,76 @@ impl BreakerPermit {
         rejection
     }
 
-    /// Fails if the call is still in a limiter's queue and the circuit has opened since it joined.
-    /// It must then not reach the backend.
+    /// Holds back a call that is still in a limiter's queue, if the circuit has opened since it
+    /// joined. It fails if the call cannot wait for the circuit to close.
     #[inline]
-    pub(crate) fn renew(&mut self) -> Result<(), Rejection> {
-        if self.stage == Stage::Queued && self.is_admitted() { self.acquire() } else { Ok(()) }
+    pub(crate) fn poll_renew(&mut self, cx: &Context<'_>) -> Poll<Result<(), Rejection>> {
+        if self.stage() == Stage::Queued { self.poll_hold(cx) } else { Poll::Ready(Ok(())) }
+    }
+
+    #[cold]
+    fn poll_hold(&mut self, cx: &Context<'_>) -> Poll<Result<(), Rejection>> {
+        let (circuit, rare) = (self.circuit.clone(), self.rare.get_or_insert_default());
+        let (mut hold, leave_by) = (rare.hold.take(), rare.leave_by);
+        let is_held = hold.is_some() && !self.is_admitted();
+        let is_blocked = is_held || (self.is_admitted() && self.admit().is_err());
+        if is_blocked && hold.is_none() && !circuit.common.settings().params.observe_only {
+            hold = Hold::new(&circuit, leave_by);
+        }
+        let must_wait = |hold: &Hold| hold.poll(cx, &circuit, || self.admit()).is_pending();
+        let is_pending = is_blocked && hold.as_ref().is_some_and(must_wait);
+        // A probe keeps its place, in case the circuit opens again before it has left.
+        let is_closed = matches!(circuit.fast_path.state(), Some(State::Closed(_)));
+        self.rare.get_or_insert_default().hold = hold.filter(|_| is_pending || !is_closed);
+        if is_pending {
+            report_stage(Stage::Queued, self.id);
+            return Poll::Pending;
+        }
+        Poll::Ready(if is_blocked { self.acquire() } else { Ok(()) })
     }
 
     /// Polls the call, and times it except while a limiter holds it back.
     #[inline(always)]
-    pub(crate) fn poll<T>(&mut self, poll: impl FnOnce() -> Poll<T>) -> Poll<T> {
+    pub(crate) fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
         // A poll can itself take long, but only the slow-call rule makes that worth a clock reading.
         if self.circuit.common.slow_after.get().is_some() {
             self.start_timer();
         }
-        let polled;
-        (polled, self.stage) = watch_stage(self.id, poll);
-        if self.stage >= Stage::Delayed {
-            (self.was_delayed, self.started) = (true, NEVER);
-        } else if polled.is_pending() {
+        let flagged = self.flagged_waker(cx);
+        let cx = &mut Context::from_waker(flagged.as_ref().unwrap_or(cx.waker()));
+        let (polled, stage) = watch_stage(self.id, || poll(cx));
+        if stage != self.stage() || stage >= Stage::Delayed {
+            self.note_stage(stage);
+        }
+        if stage < Stage::Delayed && polled.is_pending() {
+            if self.started != NEVER && self.circuit.common.clock.now() >= self.hangs_at() {
+                self.rare.get_or_insert_default().is_overdue = true;
+            }
             self.start_timer();
         }
         polled
+    }
+
+    #[cold]
+    fn note_stage(&mut self, stage: Stage) {
+        let rare = self.rare.get_or_insert_default();
+        rare.stage = stage;
+        rare.hold.take_if(|_| stage != Stage::Queued);
+        if stage >= Stage::Delayed {
+            (rare.was_delayed, rare.is_overdue, self.started) = (true, false, NEVER);
+            rare.leave_by = queued_until().map_or(NEVER, |at| self.circuit.common.clock.at(at));
+        }
+    }
+
+    #[inline]
+    fn flagged_waker(&mut self, cx: &Context<'_>) -> Option<Waker> {
+        let has_flag = self.rare.as_ref().is_some_and(|rare| rare.flag.is_some());
+        (has_flag || self.circuit.hangs.is_in_doubt())
+            .then(|| self.rare.get_or_insert_default().flag.get_or_insert_default().arm(cx.waker()))
     }
 
     /// Finishes a call whose result is not for a classifier to judge, and says whether it did.
@@ -135,10 +204,10 @@ impl BreakerPermit {
             Some(rejection) if !is_timeout(rejection) => {
                 self.record(Outcome::from(rejection).into())
             }
-            _ if self.stage >= Stage::Delayed => self.record(Verdict::Ignore),
+            _ if self.stage() >= Stage::Delayed => self.record(Verdict::Ignore),
             // The timeout lies above the queue, which used up some of it and perhaps nearly all.
-            _ if self.was_delayed
-                && self.stage != Stage::FailedAfterQueue
+            _ if self.rare.as_ref().is_some_and(|rare| rare.was_delayed)
+                && self.stage() != Stage::FailedAfterQueue
                 && (rejection.is_some() || timed_out()) =>
             {
                 self.cut_short()
@@ -158,8 +227,8 @@ impl BreakerPermit {
             return rejection.into();
         }
         let mut attempt = pin!(attempt);
-        let attempted = poll_fn(|cx| match self.renew() {
-            Ok(()) => self.poll(|| attempt.as_mut().poll(cx)),
+        let attempted = poll_fn(|cx| match ready!(self.poll_renew(cx)) {
+            Ok(()) => self.poll(cx, |cx| attempt.as_mut().poll(cx)),
             Err(rejection) => Poll::Ready(rejection.into()),
         });
         let attempted = attempted.await;
@@ -173,6 +242,7 @@ impl BreakerPermit {
         self.is_admitted().then(|| Self {
             circuit: self.circuit.clone(),
             admitted: mem::replace(&mut self.admitted, NOT_ADMITTED),
+            rare: self.rare.take(),
             ..*self
         })
     }
@@ -199,24 +269,44 @@ impl BreakerPermit {
         let now = self.circuit.common.clock.now();
         if self.started != NEVER {
             let started = mem::replace(&mut self.started, NEVER);
-            self.slow = self.circuit.common.slow_after.get().is_some_and(|it| now >= started + it);
+            if self.circuit.common.slow_after.get().is_some_and(|it| now >= started + it) {
+                self.rare.get_or_insert_default().slow = true;
+            }
         }
         now
+    }
+
+    /// [`record`](Self::record), for an outcome.
+    #[inline(always)]
+    pub(crate) fn conclude(&mut self, outcome: Outcome) {
+        self.record_as(outcome.into(), outcome.kind == OutcomeKind::Permanent);
     }
 
     /// Gives the verdict. Only the first one counts.
     #[inline(always)]
     pub(crate) fn record(&mut self, verdict: Verdict) {
+        self.record_as(verdict, false);
+    }
+
+    #[inline(always)]
+    fn record_as(&mut self, verdict: Verdict, is_permanent: bool) {
         if !self.is_admitted() {
             return;
         }
+        let started = self.started;
         let (now, admitted) = (self.stop_timer(), mem::replace(&mut self.admitted, NOT_ADMITTED));
-        let (circuit, slow) = (&self.circuit, self.slow);
+        let (circuit, slow) = (&self.circuit, self.rare.as_ref().is_some_and(|rare| rare.slow));
         let is_done = match verdict {
-            Verdict::Success => !slow && circuit.fast_path.count_success(admitted, now),
+            Verdict::Success => {
+                circuit.hangs.note_success(now.saturating_sub(started), now);
+                !slow && circuit.fast_path.count_success(admitted, now)
+            }
             // Outside half-open there is no slot to give back.
             Verdict::Ignore => circuit.fast_path.state().is_some(),
-            Verdict::Failure => false,
+            Verdict::Failure => {
+                circuit.is_permanent.store(is_permanent, Relaxed);
+                false
+            }
         };
         if !is_done {
             circuit.update(|machine, params| machine.record(admitted, verdict, slow, params));
@@ -225,19 +315,34 @@ impl BreakerPermit {
 
     /// Ends a call that was cut short: a failure only if the backend had it for long enough.
     fn cut_short(&mut self) {
-        let common = &self.circuit.common;
-        let hung =
-            common.clock.now() >= self.started.saturating_add(common.settings().params.hung_after);
+        let hung = self.circuit.common.clock.now() >= self.hangs_at();
         self.record(if hung { Verdict::Failure } else { Verdict::Ignore });
+    }
+
+    fn hangs_at(&self) -> Nanos {
+        let (common, hangs) = (&self.circuit.common, &self.circuit.hangs);
+        let limit =
+            hangs.limit(&common.settings().params, common.timeout.get(), common.clock.now());
+        self.started.saturating_add(limit)
     }
 
     #[cold]
     fn abandon(&mut self) {
-        if !thread::panicking() && self.circuit.common.settings().params.leaving_counts {
-            self.cut_short();
-        } else {
-            self.record(Verdict::Ignore);
+        let (common, hangs_at) = (&self.circuit.common, self.hangs_at());
+        let params = common.settings().params;
+        if thread::panicking() || !params.leaving_counts || common.clock.now() < hangs_at {
+            return self.record(Verdict::Ignore);
         }
+        // A timeout polls a call just before it drops it. Otherwise an answer may have been waiting.
+        let hung = match self.rare.as_deref() {
+            Some(Rare { is_overdue: true, .. }) => true,
+            Some(Rare { flag: Some(flag), .. }) => !flag.was_woken(),
+            _ => {
+                self.circuit.hangs.doubt();
+                !params.hung_after_adapts
+            }
+        };
+        self.record(if hung { Verdict::Failure } else { Verdict::Ignore });
     }
 }
 

@@ -39,6 +39,8 @@ pub struct CallId(NonZero<u32>);
 pub struct CallContext {
     /// When the caller stops waiting for the result.
     pub deadline: Option<Instant>,
+    /// Set if the caller would rather wait than fail. It replaces every queue's own `max_wait`.
+    pub wait_until: Option<Instant>,
     pub priority: Priority,
     /// Set if a layer above wants to know whether the call is queued.
     pub id: Option<CallId>,
@@ -65,12 +67,14 @@ pub enum Stage {
 thread_local! {
     static CURRENT: Cell<CallContext> = const { Cell::new(CallContext::NONE) };
     static REPORT: Cell<(Stage, Option<CallId>)> = const { Cell::new((Stage::Unknown, None)) };
+    static QUEUED_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
     // A random start keeps the threads' ids apart.
     static LAST_ID: Cell<u32> = Cell::new(RandomState::new().hash_one(()) as u32);
 }
 
 impl CallContext {
-    const NONE: Self = Self { deadline: None, priority: Priority::Normal, id: None };
+    const NONE: Self =
+        Self { deadline: None, wait_until: None, priority: Priority::Normal, id: None };
 
     /// The context of the `Service::call` that is under way on this thread.
     #[inline]
@@ -120,6 +124,16 @@ pub fn report_stage(stage: Stage, id: Option<CallId>) {
     if stage > REPORT.get().0 {
         REPORT.set((stage, id));
     }
+}
+
+/// Says when the wait of the queued call that is being polled must end.
+pub(crate) fn report_queued_until(until: Option<Instant>) {
+    QUEUED_UNTIL.set(until);
+}
+
+/// After a poll that found a call queued: when its wait must end, if it must.
+pub fn queued_until() -> Option<Instant> {
+    QUEUED_UNTIL.take()
 }
 
 /// Runs `poll`, and says where the call `id` stood in it.

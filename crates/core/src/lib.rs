@@ -44,6 +44,7 @@ mod reject;
 mod rejection;
 mod report;
 mod run;
+mod settlement;
 mod sharded_arc;
 mod sync;
 mod table;
@@ -63,6 +64,7 @@ pub use rate::Rate;
 pub use reject::{Custom, DefaultReject, OnReject};
 pub use rejection::{LayerKind, Reason, Rejection};
 pub use run::RunError;
+pub use settlement::Settlement;
 
 /// The parts that tower-weir's own crates are built from. Any release may change them.
 #[doc(hidden)]
@@ -84,6 +86,7 @@ pub mod internal {
     pub use crate::rejection::*;
     pub use crate::report::*;
     pub use crate::run::*;
+    pub use crate::settlement::settlement;
     pub use crate::sharded_arc::*;
     pub use crate::sync::*;
     pub use crate::table::*;

@@ -13,7 +13,8 @@ use crate::key_name::{AnyKey, HashedKeys};
 use crate::quota::{Quota, QuotaHeaders};
 use crate::rejection::GrpcKind;
 use crate::{
-    ConfigError, KeyConfig, KeyId, Outcome, Priority, Rate, Reason, Rejection, opaque_debug,
+    ConfigError, KeyConfig, KeyId, Outcome, Priority, Rate, Reason, Rejection, Settlement,
+    opaque_debug,
 };
 
 /// The mode of a layer from `builder`: it wraps any service and knows nothing of its protocol.
@@ -254,6 +255,10 @@ pub trait ReadResponse<Res>: Mode {
     fn settle(&self, _: &Res, charged: u32) -> u32 {
         charged
     }
+
+    /// Lets the caller correct the cost again, if the layer is set to.
+    #[inline]
+    fn offer_settlement(&self, _: &mut Res, _: impl FnOnce() -> Settlement) {}
 
     /// The quotas that the backend says are left.
     #[inline]

@@ -112,3 +112,10 @@ fn after<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
+
+/// Whether the message is the one that tonic gives a call which its timeout has cancelled.
+pub(crate) fn is_timeout(headers: &HeaderMap) -> bool {
+    headers
+        .get("grpc-message")
+        .is_some_and(|it| it == "Timeout%20expired" || it == "Timeout expired")
+}

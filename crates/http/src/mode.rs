@@ -10,7 +10,7 @@ use tower_weir_core::internal::{
 };
 use tower_weir_core::{
     ConfigError, DefaultReject, KeyConfig, KeyId, Outcome, Priority, Quota, QuotaHeaders, Rate,
-    Reason, Rejection,
+    Reason, Rejection, Settlement,
 };
 
 use crate::classify::as_error;
@@ -54,6 +54,7 @@ pub struct Hooks {
     pub priority: Option<OnRequest<Priority>>,
     pub label: Option<OnRequest<Option<String>>>,
     pub settle: Option<Settle>,
+    pub settle_later: bool,
     pub classify: Option<OnResponse<Outcome>>,
     pub grpc: GrpcRule,
     pub retry_if: Option<RetryIf>,
@@ -253,6 +254,13 @@ macro_rules! http_mode {
             fn advertised(response: &Response<B>) -> Advertisement {
                 let Hints { quotas, resource, .. } = Hints::read(&response.into());
                 Advertisement { quotas, resource: resource.map(|name| KeyId::of(name.as_bytes())) }
+            }
+
+            #[inline]
+            fn offer_settlement(&self, response: &mut Response<B>, offer: impl FnOnce() -> Settlement) {
+                if self.0.settle_later {
+                    response.extensions_mut().insert(offer());
+                }
             }
 
             fn mark_paced(response: &mut Response<B>) {

@@ -24,6 +24,10 @@ fn of_status(head: &ResponseHead<'_>, status: u16, code: Option<u8>, rule: &Grpc
         (Some(code), ..400) if rule.classify.is_some() => rule.outcome(code),
         // A quota that no retry will get past, such as an unpaid bill, is not about the rate.
         _ if hints.throttled && hints.retry != Some(false) => Outcome::THROTTLED,
+        // tonic says that its own timeout has cancelled the call.
+        (Some(grpc::CANCELLED), _) if !rule.is_inbound && grpc::is_timeout(head.headers) => {
+            rule.outcome(grpc::DEADLINE_EXCEEDED)
+        }
         (Some(code), ..500) | (Some(code @ grpc::UNAVAILABLE), _) => rule.outcome(code),
         (_, 503 | 529) => Outcome::OVERLOADED,
         // 520 to 524 are an edge's failures to reach its origin.
@@ -62,7 +66,7 @@ impl GrpcRule {
             (_, INTERNAL) if self.is_inbound => Outcome::INCONCLUSIVE,
             (_, CANCELLED) => Outcome::INCONCLUSIVE,
             (_, UNAVAILABLE) => Outcome::OVERLOADED,
-            (_, UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | DATA_LOSS) => Outcome::PERMANENT,
+            (_, UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | DATA_LOSS) => Outcome::TRANSIENT,
             _ => Outcome::CALLER_ERROR,
         }
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tower_weir_core::internal::{
-    Nanos, SECOND, Weighed, atomic::AtomicU64, atomic::Ordering::Relaxed, nanos,
+    Nanos, Weighed, atomic::AtomicU64, atomic::Ordering::Relaxed, nanos,
 };
 
 use crate::RetryConfig;
@@ -18,11 +18,7 @@ const CALL: u64 = 1_000_000;
 /// means that healthy traffic finds the savings full, and writes to no shared memory.
 const FULL: u64 = 1_000 * CALL;
 
-/// Once a host has throttled every call for this long, slowing down has not helped, and its retries
-/// count like any others. It outlasts a quota that is counted by the minute.
-const MAX_THROTTLED: Nanos = 120 * SECOND;
-
-const NOT_THROTTLED: Nanos = Nanos::MAX;
+const NOT_FAILING: Nanos = Nanos::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
@@ -30,8 +26,8 @@ pub(crate) struct Budget {
     savings: AtomicU64,
     /// When the floor will be whole again.
     floor_whole_at: AtomicU64,
-    /// Since when the host has throttled every call.
-    throttled_since: AtomicU64,
+    /// Since when the host has throttled or failed every call.
+    failing_since: AtomicU64,
 }
 
 /// The settings, in the budget's units.
@@ -57,7 +53,7 @@ impl Budget {
             host,
             savings: AtomicU64::new(0),
             floor_whole_at: AtomicU64::new(0),
-            throttled_since: AtomicU64::new(NOT_THROTTLED),
+            failing_since: AtomicU64::new(NOT_FAILING),
         }
     }
 
@@ -88,17 +84,16 @@ impl Budget {
         self.savings.load(Relaxed) / prices.retry + floor
     }
 
-    /// Notes a throttled attempt that a limiter has slowed down for, and says whether slowing down may still help.
-    pub(crate) fn note_throttled(&self, now: Nanos) -> bool {
-        let since = self.throttled_since.fetch_min(now, Relaxed);
-        now.saturating_sub(since) <= MAX_THROTTLED
+    /// Notes a failure that is the host's doing, and says since when it has given no answer.
+    pub(crate) fn note_failure(&self, now: Nanos) -> Nanos {
+        self.failing_since.fetch_min(now, Relaxed).min(now)
     }
 
     /// Notes an answer that needs no retry.
     #[inline]
     pub(crate) fn note_answer(&self) {
-        if self.throttled_since.load(Relaxed) != NOT_THROTTLED {
-            self.throttled_since.store(NOT_THROTTLED, Relaxed);
+        if self.failing_since.load(Relaxed) != NOT_FAILING {
+            self.failing_since.store(NOT_FAILING, Relaxed);
         }
     }
 }
@@ -106,8 +101,8 @@ impl Budget {
 impl Weighed for Budget {
     /// A new budget has a whole floor, so what must not be forgotten is a spent one.
     fn weight(&self, now: Nanos) -> u64 {
-        let remembers = self.savings.load(Relaxed) > CALL
-            || self.throttled_since.load(Relaxed) != NOT_THROTTLED;
+        let remembers =
+            self.savings.load(Relaxed) > CALL || self.failing_since.load(Relaxed) != NOT_FAILING;
         self.floor_whole_at.load(Relaxed).saturating_sub(now).max(remembers.into())
     }
 }

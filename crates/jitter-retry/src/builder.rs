@@ -18,8 +18,10 @@ use crate::{DefaultRetry, Jitter, JitterRetryLayer, RetryConfig};
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct RetryBuilder<M = Plain, P = DefaultRetry, R = DefaultReject>(
-    pub(crate) Parts<Settings<RetryConfig>, M, P, R>,
+    pub(crate) Parts<Settings<RetryConfig, WaitUpTo>, M, P, R>,
 );
+
+type WaitUpTo = Option<Duration>;
 
 impl JitterRetryLayer {
     /// For any async function, or any service whose request is `Clone`. It retries every error.
@@ -30,7 +32,7 @@ impl JitterRetryLayer {
 
 impl<M> RetryBuilder<M> {
     pub(crate) fn new(mode: M) -> Self {
-        let policy = Settings::new(LayerKind::JitterRetry, RetryConfig::default(), ());
+        let policy = Settings::new(LayerKind::JitterRetry, RetryConfig::default(), None);
         Self(Parts { policy, mode, hook: DefaultRetry, on_reject: DefaultReject })
     }
 }
@@ -100,6 +102,18 @@ impl<M, P, R> RetryBuilder<M, P, R> {
         self
     }
 
+    /// Makes a call wait rather than fail, until it is this old: for its turn in a limiter beneath,
+    /// for a stated wait or reset, and for an open circuit.
+    ///
+    /// Until then its retries need no budget. Unless you set [`attempts`](Self::attempts), those
+    /// after throttling, overload or a failure to connect are not counted. Unlike a
+    /// [`deadline`](Self::deadline), it never cuts off an attempt. What is not safe to repeat still
+    /// is not.
+    pub fn wait_up_to(mut self, longest: Duration) -> Self {
+        self.0.policy.extra = Some(longest);
+        self
+    }
+
     /// Makes the sleeps repeatable, for tests. Processes that share a seed retry in step.
     pub fn seed(mut self, seed: u64) -> Self {
         self.0.policy.config.seed = Some(seed);
@@ -117,12 +131,12 @@ impl<M, P, R> RetryBuilder<M, P, R> {
     where
         M: Mode,
     {
-        let parts = self.0.build(|Settings { config, reporter, key, .. }, mode| {
+        let parts = self.0.build(|Settings { config, reporter, key, extra }, mode| {
             // A file may set every field, and those that are for `outbound` have no effect elsewhere.
             let in_config = config.key.as_ref().filter(|_| M::ROLE == Role::Outbound);
             let key = M::resolve_key(key.as_ref(), in_config)?;
             mode.configure(ModeSettings { key: key.as_ref(), ..ModeSettings::default() })?;
-            Retry::new(config, reporter).map(Arc::new)
+            Retry::new(config, extra, reporter).map(Arc::new)
         });
         Ok(JitterRetryLayer(Arc::new(parts?)))
     }

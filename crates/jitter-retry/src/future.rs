@@ -6,12 +6,12 @@ use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower_service::Service;
 use tower_weir_core::internal::{
-    CallContext, LocalArc, Mutex, Parts, ReadRequest, Reject, opaque_debug,
+    CallContext, CallId, LocalArc, Mutex, Parts, ReadRequest, Reject, opaque_debug,
 };
-use tower_weir_core::{GiveUp, KeyId, Rejection, RetryCause};
+use tower_weir_core::{GiveUp, KeyId, Priority, Rejection, RetryCause};
 
 use crate::protocol::{Resend, Retries};
-use crate::retry::{Retry, Upstream, within_time};
+use crate::retry::{Retry, Upstream};
 use crate::series::Series;
 
 /// The state and hooks of one built layer.
@@ -55,8 +55,11 @@ where
 {
     original: P::Request,
     shared: LocalArc<Shared<S, M, P, R>>,
-    context: CallContext,
-    /// Only a call that has failed pays for this.
+    /// Its context, but for the end of `wait_up_to`.
+    deadline: Option<Instant>,
+    priority: Priority,
+    id: Option<CallId>,
+    /// Only a call that has failed, or would rather wait, pays for this.
     history: Option<Box<History<S, R::Error>>>,
 }
 
@@ -64,6 +67,7 @@ struct History<S, E> {
     /// The clone that is made ready for each retry.
     service: S,
     series: Series,
+    wait_until: Option<Instant>,
     /// The last failure. A response is not kept, because it holds on to its connection.
     last_error: Option<E>,
     last_status: Option<u16>,
@@ -72,23 +76,23 @@ struct History<S, E> {
 impl<S, Req, M, P, R> RetryFuture<S, Req, M, P, R>
 where
     P: Resend<Req>,
-    S: Service<P::Request>,
+    S: Service<P::Request, Error: 'static> + Clone,
     M: Retries<P, P::Request, S::Response, S::Error>,
-    R: Reject<M, S::Response, S::Error>,
+    R: Reject<M, S::Response, S::Error, Error: 'static>,
 {
     /// Makes the first attempt on `ready`.
     #[inline]
     pub(crate) fn start(ready: &mut S, request: Req, shared: LocalArc<Shared<S, M, P, R>>) -> Self {
         let original = shared.parts.hook.keep(request);
         let allowed = M::time_allowed(&original, shared.parts.policy.time_allowed());
-        let context = within_time(CallContext::current(), allowed);
+        let context = shared.parts.policy.begin(CallContext::current(), allowed);
         let attempt = Some(send::<_, Req, M, P>(ready, &original, 0, context));
-        Self {
-            attempt,
-            timer: None,
-            backing_off: false,
-            call: Call { original, shared, context, history: None },
+        let CallContext { deadline, wait_until, priority, id } = context;
+        let mut call = Call { original, shared, deadline, priority, id, history: None };
+        if wait_until.is_some() {
+            call.history().wait_until = wait_until;
         }
+        Self { attempt, timer: None, backing_off: false, call }
     }
 }
 
@@ -130,7 +134,7 @@ where
             *this.backing_off = true;
         }
 
-        let Some(deadline) = this.call.context.deadline else { return Poll::Pending };
+        let Some(deadline) = this.call.deadline else { return Poll::Pending };
         // A timer stays pending, however late, once the attempt has spent the task's cooperative budget.
         if deadline > Instant::now() {
             if this.timer.is_none() {
@@ -156,7 +160,7 @@ where
     M: Retries<P, P::Request, S::Response, S::Error>,
 {
     let mut request = P::copy(original);
-    if earlier == 0 && context.deadline.is_none() {
+    if earlier == 0 && context.deadline.is_none() && context.wait_until.is_none() {
         return ready.call(request);
     }
     M::stamp(&mut request, earlier, context.deadline);
@@ -179,13 +183,14 @@ where
     /// Makes the service ready and starts a retry, or else ends the call.
     #[cold]
     fn poll_retry(&mut self, cx: &mut Context<'_>) -> Poll<Result<S::Future, Result<Res, E>>> {
+        let context = self.context();
         let History { service, series, .. } =
             &mut **self.history.as_mut().expect("a retry follows a failure");
         ready!(service.poll_ready(cx)).map_err(|error| Err(R::pass(error)))?;
-        if self.context.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Poll::Ready(Err(self.expire()));
         }
-        Poll::Ready(Ok(send::<_, Req, M, P>(service, &self.original, series.failed, self.context)))
+        Poll::Ready(Ok(send::<_, Req, M, P>(service, &self.original, series.failed, context)))
     }
 
     /// Whether `result` plainly ends the call, which is then accounted for. It is only borrowed,
@@ -208,7 +213,7 @@ where
     #[inline]
     fn finish<T>(&self, result: &mut Result<Res, T>) {
         let Parts { policy: retry, mode, .. } = &*self.shared.parts;
-        retry.finish(upstream(mode, &self.original), self.history.is_none());
+        retry.finish(upstream(mode, &self.original), self.failed() == 0);
         self.count(result);
     }
 
@@ -216,7 +221,12 @@ where
     #[cold]
     fn conclude(&mut self, result: Result<Res, S::Error>) -> Result<Instant, Result<Res, E>> {
         if let Some(rejection) = Self::rejection(&result).cloned() {
-            return Err(self.rejected(rejection, result.ok()));
+            let retry_at = self.shared.parts.policy.wait_out(&rejection, self.context());
+            let Some(retry_at) = retry_at.filter(|_| P::reclaim(&mut self.original)) else {
+                return Err(self.rejected(rejection, result.ok()));
+            };
+            self.history();
+            return Ok(retry_at);
         }
         let (Parts { policy: retry, mode, .. }, mut result) =
             (&*self.shared.parts, result.map_err(R::pass));
@@ -234,29 +244,47 @@ where
         };
         let Upstream { key, host } = upstream(mode, &self.original);
         let host = host.map(str::to_owned);
+        let context = self.context();
         let resend = (P::can_resend(&self.original), || P::reclaim(&mut self.original));
         let upstream = Upstream { key, host: host.as_deref() };
-        let Some(retry_at) =
-            retry.retry(upstream, &mut series, (&failure, cause), self.context.deadline, resend)
+        let Some(retry_at) = retry.retry(upstream, &mut series, (&failure, cause), context, resend)
         else {
             self.count(&mut result);
             return Err(result);
         };
-        let service =
-            self.history.take().map_or_else(|| self.shared.spare.lock().clone(), |it| it.service);
-        self.history = Some(Box::new(History {
-            service,
-            series,
-            last_error: result.err(),
-            last_status: failure.status,
-        }));
+        let history = self.history();
+        (history.series, history.last_status) = (series, failure.status);
+        history.last_error = result.err();
         Ok(retry_at)
+    }
+
+    fn context(&self) -> CallContext {
+        let wait_until = self.history.as_ref().and_then(|history| history.wait_until);
+        CallContext { deadline: self.deadline, wait_until, priority: self.priority, id: self.id }
+    }
+
+    fn history(&mut self) -> &mut History<S, E> {
+        self.history.get_or_insert_with(|| {
+            let (service, series) = (self.shared.spare.lock().clone(), Series::default());
+            Box::new(History {
+                service,
+                series,
+                wait_until: None,
+                last_error: None,
+                last_status: None,
+            })
+        })
+    }
+
+    #[inline]
+    fn failed(&self) -> u32 {
+        self.history.as_ref().map_or(0, |history| history.series.failed)
     }
 
     /// Ends a call whose attempt a layer beneath has rejected, by an error or by `response`.
     fn rejected(&mut self, rejection: Rejection, response: Option<Res>) -> Result<Res, E> {
         let Parts { policy: retry, on_reject, .. } = &*self.shared.parts;
-        let Some(history) = self.history.take() else {
+        let Some(history) = self.history.take().filter(|it| it.series.failed > 0) else {
             return response.map_or_else(|| on_reject.reject(rejection), Ok);
         };
         retry.give_up(M::host(&self.original), history.series.failed, GiveUp::Refused);
@@ -273,8 +301,8 @@ where
 
     #[inline]
     fn count<T>(&self, result: &mut Result<Res, T>) {
-        if let (Ok(response), Some(history)) = (result, &self.history) {
-            M::count(response, history.series.failed.saturating_add(1));
+        if let (Ok(response), failed @ 1..) = (result, self.failed()) {
+            M::count(response, failed.saturating_add(1));
         }
     }
 }

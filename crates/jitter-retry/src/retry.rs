@@ -6,17 +6,23 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use tokio::time::Instant;
 use tower_weir_core::internal::{
-    AtomicSpan, CallContext, Clock, LONGEST, Mutex, Registry, Reporter, nanos,
+    AtomicSpan, CallContext, Clock, LONGEST, Mutex, Registry, Reporter, ensure_span, nanos,
 };
 use tower_weir_core::{ConfigError, EventKind, GiveUp, KeyId, Reason, Rejection, RetryCause};
 
 use crate::RetryConfig;
 use crate::budget::Budget;
 use crate::series::{Failure, Series, Situation};
+
+/// Calls that wait out a rejection come back at random within this long after its wait.
+const SPREAD: Duration = Duration::from_secs(1);
+
+/// A rejection's wait is an estimate: a limiter's pace may recover, or the calls ahead may leave.
+const ASK_AGAIN_WITHIN: Duration = Duration::from_secs(30);
 
 /// A layer's settings, budgets and counts.
 #[derive(Debug)]
@@ -28,6 +34,7 @@ pub(crate) struct Retry {
     pub(crate) retries: AtomicU64,
     pub(crate) gave_up: AtomicU64,
     deadline: AtomicSpan,
+    wait_up_to: Option<Duration>,
     /// One sequence for all clones, so that they never sleep in step, even under a seed.
     rng: Mutex<Xoshiro256PlusPlus>,
 }
@@ -40,8 +47,13 @@ pub(crate) struct Upstream<'a> {
 }
 
 impl Retry {
-    pub(crate) fn new(config: RetryConfig, reporter: Reporter) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        config: RetryConfig,
+        wait_up_to: Option<Duration>,
+        reporter: Reporter,
+    ) -> Result<Self, ConfigError> {
         config.validate()?;
+        wait_up_to.map_or(Ok(()), |longest| ensure_span("wait_up_to", longest))?;
         let seed = config.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
         Ok(Self {
             budgets: Registry::new(config.max_keys),
@@ -50,6 +62,7 @@ impl Retry {
             retries: AtomicU64::new(0),
             gave_up: AtomicU64::new(0),
             deadline: AtomicSpan::new(config.deadline.map(nanos)),
+            wait_up_to,
             rng: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(seed)),
             config: ArcSwap::from_pointee(config),
         })
@@ -68,6 +81,18 @@ impl Retry {
         self.deadline.get().map(Duration::from_nanos)
     }
 
+    /// `context` for a call that begins now and may take `allowed`.
+    #[inline]
+    pub(crate) fn begin(&self, mut context: CallContext, allowed: Option<Duration>) -> CallContext {
+        if let Some(own) = allowed.map(|allowed| Instant::now() + allowed.min(LONGEST)) {
+            context.deadline = Some(context.deadline.map_or(own, |outer| outer.min(own)));
+        }
+        if let Some(longest) = self.wait_up_to {
+            context.wait_until = Some(Instant::now() + longest);
+        }
+        context
+    }
+
     /// Accounts for an attempt that needs no other.
     #[inline]
     pub(crate) fn finish(&self, upstream: Upstream<'_>, is_first: bool) {
@@ -83,13 +108,15 @@ impl Retry {
         upstream: Upstream<'_>,
         series: &mut Series,
         (failure, cause): (&Failure, RetryCause<'_>),
-        deadline: Option<Instant>,
+        context: CallContext,
         (can_resend, reclaim): (bool, impl FnOnce() -> bool),
     ) -> Option<Instant> {
         let (now, attempt) = (Instant::now(), series.failed.saturating_add(1));
-        let time_left = deadline.map(|deadline| deadline.saturating_duration_since(now));
+        let [time_left, wait_left] = [context.deadline, context.wait_until]
+            .map(|end| end.map(|end| end.saturating_duration_since(now)));
         let delay = self.with_budget(upstream, series.failed == 0, |budget| {
-            let situation = Situation { budget, now: self.clock.at(now), time_left, can_resend };
+            let situation =
+                Situation { budget, now: self.clock.at(now), time_left, wait_left, can_resend };
             series.next(failure, situation, &self.config.load(), &mut *self.rng.lock())
         });
         let delay =
@@ -98,6 +125,18 @@ impl Retry {
         self.retries.fetch_add(1, Relaxed);
         self.reporter.report(upstream.host, EventKind::Retried { attempt, cause, delay });
         Some(now + delay)
+    }
+
+    /// When to try again after a layer beneath has rejected a call that would rather wait.
+    pub(crate) fn wait_out(&self, rejection: &Rejection, context: CallContext) -> Option<Instant> {
+        use Reason::{CircuitOpen, LineFull, OverLimit, TooManyInFlight};
+
+        let end = context.wait_until.map(|end| context.deadline.map_or(end, |it| it.min(end)))?;
+        let passes =
+            matches!(rejection.reason(), CircuitOpen | LineFull | OverLimit | TooManyInFlight);
+        let wait = rejection.retry_after().unwrap_or_default().min(ASK_AGAIN_WITHIN);
+        let retry_at = Instant::now() + wait + self.rng.lock().random_range(Duration::ZERO..SPREAD);
+        (passes && rejection.last_status().is_none() && retry_at < end).then_some(retry_at)
     }
 
     pub(crate) fn give_up(&self, host: Option<&str>, attempts: u32, why: GiveUp) {
@@ -129,13 +168,4 @@ impl Retry {
             visit(budget)
         })
     }
-}
-
-/// `context`, with its deadline brought forward to `allowed` from now.
-#[inline]
-pub(crate) fn within_time(mut context: CallContext, allowed: Option<Duration>) -> CallContext {
-    if let Some(own) = allowed.map(|allowed| Instant::now() + allowed.min(LONGEST)) {
-        context.deadline = Some(context.deadline.map_or(own, |outer| outer.min(own)));
-    }
-    context
 }

@@ -5,7 +5,7 @@ use tower_weir_core::internal::{Attempted, CallContext};
 use tower_weir_core::{GiveUp, KeyId, RetryCause, RunError};
 
 use crate::RetryHandle;
-use crate::retry::{Retry, Upstream, within_time};
+use crate::retry::{Retry, Upstream};
 use crate::series::{Failure, Series};
 
 const UPSTREAM: Upstream<'_> = Upstream { key: KeyId::GLOBAL, host: None };
@@ -27,7 +27,7 @@ impl<'a, E> Attempts<'a, E> {
     }
 
     pub(crate) fn of(retry: &'a Retry, context: CallContext) -> Self {
-        let context = within_time(context, retry.time_allowed());
+        let context = retry.begin(context, retry.time_allowed());
         Self { retry, series: Series::default(), context, last_error: None }
     }
 
@@ -59,7 +59,10 @@ impl<'a, E> Attempts<'a, E> {
         let Self { retry, series, context, last_error } = self;
         let expired = || Err(RunError::Rejected(retry.expire(None, None)));
         let Attempted { result, outcome } = attempted.ok_or_else(expired)?;
-        if let Err(RunError::Rejected(_)) = result {
+        if let Err(RunError::Rejected(rejection)) = &result {
+            if let Some(retry_at) = retry.wait_out(rejection, *context) {
+                return Ok(retry_at);
+            }
             if series.failed > 0 {
                 retry.give_up(None, series.failed, GiveUp::Refused);
             }
@@ -70,8 +73,7 @@ impl<'a, E> Attempts<'a, E> {
             return Err(result);
         }
         let failure = (&Failure::new(outcome), RetryCause::Predicate);
-        let Some(retry_at) =
-            retry.retry(UPSTREAM, series, failure, context.deadline, (true, || true))
+        let Some(retry_at) = retry.retry(UPSTREAM, series, failure, *context, (true, || true))
         else {
             return Err(result);
         };

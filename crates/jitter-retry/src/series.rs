@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rand::Rng;
-use tower_weir_core::internal::Nanos;
+use tower_weir_core::internal::{Nanos, SECOND};
 use tower_weir_core::{GiveUp, Outcome, OutcomeKind};
 
 use crate::backoff::Backoff;
@@ -15,6 +15,10 @@ const DEFAULT_ATTEMPTS: u32 = 3;
 /// How many throttled attempts the default does not count, where a limiter has slowed down for
 /// them. With the default backoff their sleeps add up to about a minute.
 const MAX_EXCUSED: u32 = 16;
+
+/// Once a host has throttled every call for this long, slowing down has not helped, and its retries
+/// count like any others. It outlasts a quota that is counted by the minute.
+const MAX_THROTTLED: Nanos = 120 * SECOND;
 
 /// A failed attempt that is worth repeating.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +58,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) budget: &'a Budget,
     pub(crate) now: Nanos,
     pub(crate) time_left: Option<Duration>,
+    /// What is left of `wait_up_to`.
+    pub(crate) wait_left: Option<Duration>,
     pub(crate) can_resend: bool,
 }
 
@@ -61,7 +67,11 @@ pub(crate) struct Situation<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Series {
     pub(crate) failed: u32,
+    /// The failures that are not counted, up to a bound.
     excused: u32,
+    /// The failures that `wait_up_to` does not count.
+    waited_out: u32,
+    last_failed: Option<Nanos>,
     backoff: Backoff,
 }
 
@@ -75,13 +85,24 @@ impl Series {
         rng: &mut impl Rng,
     ) -> Result<Duration, GiveUp> {
         let ensure = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
-        let Situation { budget, now, time_left, can_resend } = situation;
+        let Situation { budget, now, time_left, wait_left, can_resend } = situation;
 
         self.failed = self.failed.saturating_add(1 + failure.inner_retries);
-        let free = failure.paced && budget.note_throttled(now);
-        self.excused = MAX_EXCUSED.min(self.excused + u32::from(free));
-
         let Outcome { kind, wait, unsent, retry, .. } = failure.outcome;
+        let wait_left = wait_left.filter(|left| !left.is_zero());
+        let is_waiting = wait_left.is_some();
+        let free = failure.paced && now.saturating_sub(budget.note_failure(now)) <= MAX_THROTTLED;
+        if is_waiting
+            && (unsent || matches!(kind, OutcomeKind::Throttled | OutcomeKind::Overloaded))
+        {
+            self.waited_out = self.waited_out.saturating_add(1 + failure.inner_retries);
+        } else {
+            // Any other failure may be this request's own, unless the host has failed all since.
+            let is_outage = is_waiting && Some(budget.note_failure(now)) <= self.last_failed;
+            self.excused = MAX_EXCUSED.min(self.excused + u32::from(free || is_outage));
+        }
+        self.last_failed = Some(now);
+
         let is_allowed = match config.repeat {
             Repeat::Idempotent => false,
             Repeat::AlsoRefused => kind == OutcomeKind::Throttled,
@@ -90,10 +111,10 @@ impl Series {
         ensure(failure.idempotent || unsent || is_allowed, GiveUp::NotIdempotent)?;
         let attempts = failure.attempts.or(config.attempts);
         ensure(
-            self.failed < attempts.unwrap_or(DEFAULT_ATTEMPTS + self.excused),
+            self.failed < attempts.unwrap_or(DEFAULT_ATTEMPTS + self.excused + self.waited_out),
             GiveUp::Attempts,
         )?;
-        let too_long = wait.is_some_and(|wait| wait > config.max_retry_after);
+        let too_long = wait.is_some_and(|wait| wait > wait_left.unwrap_or(config.max_retry_after));
         ensure(retry != Some(false) && !too_long, GiveUp::ServerSaidSo)?;
         ensure(can_resend, GiveUp::BodyNotReplayable)?;
 
@@ -109,7 +130,8 @@ impl Series {
             Some(wait) => wait + self.backoff.next(config, rng),
         };
         ensure(time_left.is_none_or(|left| delay < left), GiveUp::Deadline)?;
-        ensure(!config.budget || free || budget.spend(config, now), GiveUp::Budget)?;
+        ensure(!is_waiting || wait_left.is_some_and(|left| delay < left), GiveUp::Deadline)?;
+        ensure(!config.budget || is_waiting || free || budget.spend(config, now), GiveUp::Budget)?;
         Ok(delay)
     }
 }

@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 use tower_weir_core::internal::{
     CallContext, LocalArc, Parts, ReadRequest, ReadResponse, Reject, Stage, opaque_debug,
-    report_stage, with_grpc_kind,
+    report_stage, settlement, with_grpc_kind,
 };
 use tower_weir_core::{Outcome, Rejection};
 
@@ -136,7 +136,7 @@ pub(crate) fn start<M: ReadRequest<Req>, Req>(
 /// Tells the limiter how an admitted call ended, and the client where it stands.
 #[inline]
 pub(crate) fn finish<M: ReadResponse<Res>, Res, E: 'static>(
-    limiter: &Limiter,
+    limiter: &Arc<Limiter>,
     mode: &M,
     permit: &mut Permit,
     result: &mut Result<Res, E>,
@@ -148,7 +148,12 @@ pub(crate) fn finish<M: ReadResponse<Res>, Res, E: 'static>(
         return limiter.set_in_flight(permit, false);
     };
     if rejected.is_none() {
-        limiter.settle(permit, mode.settle(response, permit.cost));
+        let cost = mode.settle(response, permit.cost);
+        limiter.settle(permit, cost);
+        mode.offer_settlement(response, || {
+            let (limiter, mut permit) = (limiter.clone(), permit.as_charged(cost));
+            settlement(move |cost| limiter.settle(&mut permit, cost))
+        });
         if limiter.limits.pacer.is_some()
             && limiter.learn(permit, mode.outcome(response), &M::advertised(response))
         {

@@ -179,6 +179,13 @@ impl<L, C, R> LimiterBuilder<L, Outbound, C, R> {
         self
     }
 
+    /// Puts a [`Settlement`](tower_weir_core::Settlement) into each response's extensions, for a
+    /// cost that is known only once the body has been read.
+    pub fn settle_later(mut self) -> Self {
+        self.0.mode.hooks_mut().settle_later = true;
+        self
+    }
+
     /// Caps the pause that one answer can impose on its host. The default is 60 s.
     pub fn max_pause(mut self, max_pause: Duration) -> Self {
         self.0.policy.config.max_pause = max_pause;

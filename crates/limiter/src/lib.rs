@@ -51,7 +51,7 @@ mod waiter;
 pub use tower_weir_core::{
     Backpressure, BoxError, ClientIpConfig, ConfigError, Custom, DefaultReject, Error, Event,
     EventKind, KeyConfig, KeyId, KeyName, KeyOf, Keyed, LayerKind, Listener, OnReject, Plain,
-    Priority, PriorityOf, Quota, QuotaHeaders, Rate, Reason, Rejection, RunError,
+    Priority, PriorityOf, Quota, QuotaHeaders, Rate, Reason, Rejection, RunError, Settlement,
 };
 #[cfg(feature = "http")]
 pub use tower_weir_http::{

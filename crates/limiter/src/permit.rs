@@ -55,6 +55,12 @@ impl Permit {
         }
     }
 
+    /// A copy by which to amend a charge of `cost`.
+    pub(crate) fn as_charged(&self, cost: u32) -> Self {
+        let (plans, stamps) = (self.plans.clone(), self.stamps.clone());
+        Self { plans, stamps, route: self.route, ..self.again(cost) }
+    }
+
     /// Another for the same keys and tier.
     pub(crate) fn again(&self, cost: u32) -> Self {
         let (own_keys, tier) = (self.own_keys.clone(), self.tier);

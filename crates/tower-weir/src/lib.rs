@@ -143,7 +143,9 @@ pub use self::{
 
 /// Both limiters: their builder, settings, handle and services.
 pub mod limiting {
-    pub use tower_weir_core::{KeyId, KeyName, KeyOf, Priority, PriorityOf, Quota, QuotaHeaders};
+    pub use tower_weir_core::{
+        KeyId, KeyName, KeyOf, Priority, PriorityOf, Quota, QuotaHeaders, Settlement,
+    };
     #[cfg(feature = "http")]
     pub use tower_weir_limiter::Used;
     pub use tower_weir_limiter::{
@@ -197,7 +199,8 @@ pub mod composing {
     pub use crate::adapters::tonic::TonicChannel;
     #[cfg(feature = "http")]
     pub use crate::outbound::{
-        OutboundBuilder, OutboundConfig, OutboundHandle, OutboundService, OutboundSnapshot,
+        Bounded, Buffered, BufferedBody, OutboundBuilder, OutboundConfig, OutboundHandle,
+        OutboundService, OutboundSnapshot, Streamed, Unbounded,
     };
     pub use crate::policies::PoliciesBuilder;
 }

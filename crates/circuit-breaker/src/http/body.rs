@@ -1,4 +1,4 @@
-//! Following a gRPC response to the status in its trailers.
+//! Following a response to the end of its body, and a gRPC one to the status in its trailers.
 
 use std::any::Any;
 use std::pin::Pin;
@@ -16,10 +16,10 @@ use crate::{BreakerPermit, Verdict};
 const STREAM_PROVEN_AFTER: Nanos = SECOND;
 
 pin_project! {
-    /// A response body that tells its breaker how a gRPC call ended. Its frames pass unchanged.
+    /// A response body that tells its breaker how a call ended. Its frames pass unchanged.
     ///
-    /// An error in the body is a failure. A body that is dropped before its trailers is a success
-    /// if it has delivered data, and otherwise is not counted.
+    /// An error in the body is a failure. A body that is dropped before its end is a success,
+    /// except that a gRPC one which has delivered no data is not counted.
     #[derive(Debug, Default)]
     pub struct WatchedBody<B> {
         #[pin]
@@ -31,18 +31,19 @@ pin_project! {
 #[derive(Debug)]
 struct Watch {
     permit: BreakerPermit,
-    rule: GrpcRule,
+    /// `None` unless the response is gRPC.
+    rule: Option<GrpcRule>,
     headers_at: Nanos,
     delivered: bool,
 }
 
 impl<B> WatchedBody<B> {
-    pub(super) fn new(inner: B, permit: Option<BreakerPermit>, rule: &GrpcRule) -> Self {
+    pub(super) fn new(inner: B, permit: Option<BreakerPermit>, rule: Option<&GrpcRule>) -> Self {
         let watch = |mut permit: BreakerPermit| Watch {
             headers_at: permit.stop_timer(),
             permit,
-            rule: rule.clone(),
-            delivered: false,
+            rule: rule.cloned(),
+            delivered: rule.is_none(),
         };
         Self { inner, watch: permit.map(watch) }
     }
@@ -56,7 +57,8 @@ impl Watch {
             None => Some(Verdict::Success),
             Some(Err(_)) => Some(Verdict::Failure),
             Some(Ok(Some(trailers))) => {
-                Some(self.rule.outcome(grpc::status(trailers).unwrap_or(grpc::UNKNOWN)).into())
+                let code = grpc::status(trailers).unwrap_or(grpc::UNKNOWN);
+                Some(self.rule.as_ref().map_or(Verdict::Success, |rule| rule.outcome(code).into()))
             }
             Some(Ok(None)) => {
                 self.delivered = true;
@@ -110,8 +112,15 @@ impl<B: From<String>> From<String> for WatchedBody<B> {
 }
 
 /// Watches a body without changing its type, which is possible for those that box any other.
-#[cfg_attr(not(any(feature = "axum", feature = "tonic")), expect(unused_variables))]
-pub(super) fn watch_in_place(body: &mut dyn Any, mut permit: BreakerPermit, rule: &GrpcRule) {
+#[cfg_attr(
+    not(any(feature = "axum", feature = "reqwest", feature = "tonic")),
+    expect(unused_variables)
+)]
+pub(super) fn watch_in_place(
+    body: &mut dyn Any,
+    mut permit: BreakerPermit,
+    rule: Option<&GrpcRule>,
+) {
     #[cfg(feature = "tonic")]
     if let Some(body) = body.downcast_mut::<tonic::body::Body>() {
         *body = tonic::body::Body::new(WatchedBody::new(std::mem::take(body), Some(permit), rule));
@@ -122,5 +131,20 @@ pub(super) fn watch_in_place(body: &mut dyn Any, mut permit: BreakerPermit, rule
         *body = axum::body::Body::new(WatchedBody::new(std::mem::take(body), Some(permit), rule));
         return;
     }
+    #[cfg(feature = "reqwest")]
+    if let Some(body) = body.downcast_mut::<reqwest::Body>() {
+        *body = reqwest::Body::wrap(WatchedBody::new(std::mem::take(body), Some(permit), rule));
+        return;
+    }
     permit.record(Verdict::Success);
+}
+
+/// Whether this is a client's body that [`watch_in_place`] can follow.
+#[inline]
+pub(super) fn is_client_body(_body: &dyn Any) -> bool {
+    #[cfg(feature = "reqwest")]
+    if let Some(body) = _body.downcast_ref::<reqwest::Body>() {
+        return body.as_bytes().is_none() && !body.is_end_stream();
+    }
+    false
 }

@@ -6,7 +6,8 @@ use super::mode::{Http, Trailers};
 use crate::{BreakerBuilder, CircuitBreakerLayer, Verdict};
 
 impl CircuitBreakerLayer {
-    /// A breaker for an HTTP or gRPC server, with one circuit.
+    /// A breaker for an HTTP or gRPC server, with a circuit for each axum route. Requests whose
+    /// route is not known share one, as all do after `.key(Key::global())`.
     ///
     /// While open it answers 503, or UNAVAILABLE to a gRPC request, and it keeps the inner error
     /// type. Errors, 5xx and gRPC's server faults are failures. A caller who leaves never counts.

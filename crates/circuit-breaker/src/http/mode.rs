@@ -1,4 +1,4 @@
-//! Handing over responses whose gRPC status is yet to come in their trailers.
+//! Handing over responses whose bodies are yet to say how the call ends.
 
 use http::Response;
 use tower_weir_core::internal::{
@@ -8,7 +8,7 @@ use tower_weir_core::{ConfigError, KeyConfig, KeyId, Outcome, Reason, Rejection}
 use tower_weir_http::internal::{Hooks, HttpMode, grpc};
 use tower_weir_http::{Inbound, Outbound};
 
-use super::body::{WatchedBody, watch_in_place};
+use super::body::{WatchedBody, is_client_body, watch_in_place};
 use crate::BreakerPermit;
 use crate::future::Deliver;
 
@@ -38,13 +38,14 @@ macro_rules! keeps_the_body_type {
 
             #[inline]
             fn ends_in_body(response: &Response<B>) -> bool {
-                has_status_to_come(response)
+                has_status_to_come(response) || is_client_body(response.body())
             }
 
             #[inline]
             fn deliver(&self, mut response: Response<B>, permit: Option<&mut BreakerPermit>) -> Response<B> {
                 if let Some(permit) = permit.and_then(BreakerPermit::hand_over) {
-                    watch_in_place(response.body_mut(), permit, &self.hooks().grpc);
+                    let rule = has_status_to_come(&response).then(|| &self.hooks().grpc);
+                    watch_in_place(response.body_mut(), permit, rule);
                 }
                 response
             }
@@ -63,7 +64,7 @@ impl<M: Http + ReadResponse<Response<B>>, B> Deliver<Response<B>> for Trailers<M
 
     fn deliver(&self, response: Response<B>, permit: Option<&mut BreakerPermit>) -> Self::Response {
         let permit = permit.and_then(BreakerPermit::hand_over);
-        response.map(|body| WatchedBody::new(body, permit, &self.hooks().grpc))
+        response.map(|body| WatchedBody::new(body, permit, Some(&self.hooks().grpc)))
     }
 }
 
@@ -117,5 +118,9 @@ impl<M: ReadResponse<Res>, Res> ReadResponse<Res> for Trailers<M> {
 
     fn outcome(&self, response: &Res) -> Outcome {
         self.0.outcome(response)
+    }
+
+    fn outcome_of_error<E: 'static>(error: &E) -> Outcome {
+        M::outcome_of_error(error)
     }
 }

@@ -96,6 +96,7 @@ async fn new_settings_keep_the_counts_and_the_state() {
     rig.repeat(3, ok).await;
     rig.repeat(2, fail).await;
     let mut config = BreakerConfig { min_calls: 6, window: secs(60), ..BreakerConfig::default() };
+    config.failure_ratio = Some(0.4);
     rig.handle.apply(&config).unwrap();
     advance(secs(30)).await;
     rig.repeat(1, fail).await;

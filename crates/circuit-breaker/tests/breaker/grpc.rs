@@ -173,7 +173,8 @@ async fn tonics_trailers_count_by_default_and_its_body_keeps_its_type() {
 #[tokio::test(start_paused = true)]
 async fn an_axum_router_counts_trailers_across_routes_and_then_answers_unavailable() {
     let handler = axum::routing::post(async || late(15).map(axum::body::Body::new));
-    let layer = CircuitBreakerLayer::inbound().consecutive_failures(2).build().unwrap();
+    let layer =
+        CircuitBreakerLayer::inbound().key(Key::global()).consecutive_failures(2).build().unwrap();
     let app = axum::Router::new().route("/a", handler.clone()).route("/b", handler).layer(layer);
     let call = async |path| {
         let request = Request::post(path).header("content-type", "application/grpc");

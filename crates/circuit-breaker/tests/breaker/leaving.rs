@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, poll_fn};
 use futures_util::{FutureExt, TryFutureExt};
-use tokio::time::{advance, sleep, timeout};
+use tokio::time::{Instant, advance, sleep, timeout};
 use tower::{Service, service_fn};
 use tower_weir_circuit_breaker::CircuitState::{Closed, HalfOpen, Open};
 use tower_weir_circuit_breaker::*;
@@ -100,7 +100,7 @@ async fn what_happens_after_the_line_counts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_in_line_does_not_reach_a_backend_whose_circuit_has_opened() {
+async fn a_queued_call_is_held_back_until_the_circuit_admits_it() {
     let rig = Rig::new(touchy());
     let reached = Arc::new(AtomicBool::new(false));
     let mark = reached.clone();
@@ -108,19 +108,24 @@ async fn a_call_in_line_does_not_reach_a_backend_whose_circuit_has_opened() {
     let (waiting, sent) = (rig.launch(queued(secs(1), job)), rig.launch(after(secs(1), ok())));
     rig.repeat(1, fail).await;
 
-    let error = waiting.await.unwrap_err();
-    assert_eq!(error.rejection().unwrap().reason(), Reason::CircuitOpen);
-    assert!(!reached.load(SeqCst));
+    let waiting = tokio::spawn(waiting);
     sent.await.unwrap();
+    sleep(secs(3)).await;
+    assert!(!reached.load(SeqCst));
+    waiting.await.unwrap().unwrap();
+    assert_eq!(rig.changes(), [Open, HalfOpen, Closed]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn calls_that_outwait_the_open_period_leave_only_as_probes() {
     let rig = Rig::new(touchy());
-    let waiting = [(); 3].map(|()| rig.launch(queued(secs(6), after(ms(10), ok()))));
+    let job = || async { sleep(ms(10)).await }.map(Ok).boxed();
+    let waiting = [(); 3].map(|()| rig.launch(queued(secs(6), job())).map_ok(|()| Instant::now()));
     rig.repeat(1, fail).await;
     advance(secs(6)).await;
-    assert_eq!(join_all(waiting).await.iter().filter(|result| result.is_ok()).count(), 1);
+    let start = Instant::now();
+    let ends = join_all(waiting).await.into_iter().map(|end| end.unwrap() - start);
+    assert_eq!(Vec::from_iter(ends), [10, 20, 20].map(ms));
     assert_eq!(rig.changes(), [Open, HalfOpen, Closed]);
 }
 

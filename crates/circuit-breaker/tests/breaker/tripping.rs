@@ -14,7 +14,8 @@ async fn decides_every_recorded_call_as_gobreaker_did() {
         .collect();
     assert_eq!(rows.len(), 1920);
     for case in rows.chunk_by(|a, b| a[0] == b[0]) {
-        let (rig, start) = (Rig::new(CircuitBreakerLayer::builder()), Instant::now());
+        let (rig, start) =
+            (Rig::new(CircuitBreakerLayer::builder().failure_ratio(0.4)), Instant::now());
         for row in case {
             sleep_until(start + ms(row[1])).await;
             let admitted = rig.admits(if row[2] == 1 { fail() } else { ok() }).await;
@@ -58,7 +59,7 @@ async fn a_call_is_remembered_for_at_most_the_window_and_at_least_fifteen_sixtee
 
 #[tokio::test(start_paused = true)]
 async fn only_a_failure_trips_it() {
-    let rig = Rig::new(CircuitBreakerLayer::builder());
+    let rig = Rig::new(CircuitBreakerLayer::builder().failure_ratio(0.4));
     rig.repeat(9, fail).await;
     rig.repeat(2, ok).await;
     assert_eq!(rig.state(), Closed);
@@ -190,4 +191,40 @@ async fn a_call_that_spends_its_time_inside_one_poll_is_slow() {
     let blocking = async { Ok(_ = futures_util::FutureExt::now_or_never(advance(secs(1)))) };
     rig.run(Box::pin(blocking)).await.unwrap();
     assert_eq!(rig.state(), Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_it_takes_a_streak_that_lasts_and_is_longer_than_usual() {
+    let rig = Rig::new(CircuitBreakerLayer::builder());
+    for _ in 0..20 {
+        rig.repeat(3, fail).await;
+        rig.repeat(1, ok).await;
+    }
+    rig.repeat(40, fail).await;
+    advance(secs(2)).await;
+    rig.repeat(1, fail).await;
+    assert_eq!(rig.state(), Closed, "one in four succeeds, so 41 in a row may be chance");
+    rig.repeat(200, ok).await;
+    rig.repeat(500, fail).await;
+    assert_eq!(rig.state(), Closed, "a burst of failures may be overload");
+    advance(ms(1_250)).await;
+    rig.repeat(1, fail).await;
+    assert_eq!(rig.state(), Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_any_success_closes_it_even_a_late_one() {
+    let rig = Rig::new(CircuitBreakerLayer::builder());
+    let slow = rig.launch(after(secs(1), ok()));
+    rig.repeat(10, fail).await;
+    assert_eq!(rig.state(), Open);
+    slow.await.unwrap();
+    assert_eq!(rig.state(), Closed);
+
+    let rig = Rig::new(CircuitBreakerLayer::builder());
+    rig.repeat(10, fail).await;
+    advance(secs(5)).await;
+    rig.repeat(4, fail).await;
+    rig.repeat(1, ok).await;
+    assert_eq!(rig.changes(), [Open, HalfOpen, Closed]);
 }

@@ -86,7 +86,9 @@ impl Call {
             rank: 0,
             service: 0,
             arrived: now,
-            leave_by: now.saturating_add(max_wait),
+            leave_by: context
+                .wait_until
+                .map_or(now.saturating_add(max_wait), |at| clock.at(at).max(now)),
             deadline: context.deadline.map_or(NEVER, |deadline| clock.at(deadline)),
         }
     }

@@ -58,6 +58,10 @@ impl Queue {
         }))
     }
 
+    pub(super) fn clock(&self) -> &Clock {
+        &self.0.clock
+    }
+
     /// The calls that wait.
     #[inline]
     pub fn len(&self) -> usize {

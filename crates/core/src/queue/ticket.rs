@@ -2,10 +2,13 @@
 
 use std::task::{Context, Poll};
 
+use tokio::time::Instant;
+
 use super::call::{Call, Denial, LaneId};
 use super::lanes::Status;
 use super::shared::Queue;
-use crate::time::Nanos;
+use crate::context::report_queued_until;
+use crate::time::{NEVER, Nanos};
 
 /// A place in a queue. Dropping it gives the place back, as a caller who has given up.
 ///
@@ -16,6 +19,7 @@ pub struct Ticket {
     queue: Queue,
     /// `None` once it has departed.
     waiter: Option<usize>,
+    until: Option<Instant>,
 }
 
 impl Ticket {
@@ -32,7 +36,8 @@ impl Ticket {
         max_waiters: usize,
     ) -> Result<Self, Denial> {
         let waiter = queue.update(|it, _| it.join(call, lanes, bottleneck, max_waiters))?;
-        Ok(Self { queue: queue.clone(), waiter: Some(waiter) })
+        let until = (call.expiry() != NEVER).then(|| queue.clock().instant(call.expiry()));
+        Ok(Self { queue: queue.clone(), waiter: Some(waiter), until })
     }
 
     fn waiter(&self) -> usize {
@@ -42,6 +47,7 @@ impl Ticket {
     /// Ready when it is this call's turn, or never will be.
     pub fn poll_turn(&self, cx: &Context<'_>) -> Poll<Result<(), Denial>> {
         let waiter = self.waiter();
+        report_queued_until(self.until);
         self.queue.poll(|it, now| it.resume(waiter, now), |it| it.turn(waiter, cx.waker()))
     }
 

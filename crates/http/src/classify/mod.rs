@@ -31,6 +31,9 @@ impl Fate {
     /// effect: a redirect that reqwest followed, or a service's call to its own database.
     pub fn of(error: &AnyError) -> Self {
         let mut links = causes(error).skip_while(|link| link.is::<Error>()).peekable();
+        if links.peek().is_some_and(|link| link.is::<BrokenBody>()) {
+            return Self::PossiblyProcessed;
+        }
         let says_so_itself = links.peek().is_some_and(|link| {
             link.is::<Unsent>() || io_kind(*link) == Some(io::ErrorKind::ConnectionRefused)
         });
@@ -77,6 +80,22 @@ impl fmt::Display for Unsent {
 impl StdError for Unsent {
     fn source(&self) -> Option<&AnyError> {
         Some(&*self.error)
+    }
+}
+
+/// An error in a response's body. The server has the request, whatever the cause seems to say.
+#[derive(Debug)]
+pub struct BrokenBody(pub BoxError);
+
+impl fmt::Display for BrokenBody {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the response's body broke off")
+    }
+}
+
+impl StdError for BrokenBody {
+    fn source(&self) -> Option<&AnyError> {
+        Some(&*self.0)
     }
 }
 

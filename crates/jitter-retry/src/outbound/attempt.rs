@@ -47,12 +47,18 @@ pub(super) fn failure<B, C>(
     if has_begun && grpc::is_grpc(request.headers()) {
         return None;
     }
-    // A server that forbids the retry of a passing failure is the reason for giving up on it.
-    let transient = outcome.is_retryable()
-        || matches!(outcome.kind, OutcomeKind::Overloaded | OutcomeKind::Transient)
+    // A gRPC server's own fault is repeated only on request (gRFC A6).
+    let is_server_fault = failure.grpc_status.is_some() && outcome.kind == OutcomeKind::Transient;
+    let transient = match outcome.kind {
+        _ if is_server_fault => outcome.retry == Some(true),
+        // If the server forbids the retry, that is the reason to give for giving up.
+        OutcomeKind::Overloaded | OutcomeKind::Transient => true,
+        _ => outcome.is_retryable(),
+    }
         // An earlier attempt under the same key is still running.
         || (failure.status == Some(409) && has_key && number > 1);
-    let attempt = attempt(number, request.into(), result.map(Into::into), transient);
+    let head = result.map(|response| grpc::for_hooks(response.into()));
+    let attempt = attempt(number, request.into(), head, transient);
     mode.hooks()
         .retry_if
         .as_ref()

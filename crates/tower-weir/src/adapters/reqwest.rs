@@ -7,7 +7,8 @@ use reqwest::{Body, Client, Request, Response, ResponseBuilderExt};
 use tower::{Service, ServiceExt, service_fn};
 
 use super::{BoxFuture, exchanges};
-use crate::{Cost, Error, OutboundLayer, Replay, ReplayBody, RetryOverride};
+use crate::outbound::body::{Read, ReadBody, Reading, is_worth_reading};
+use crate::{Cost, DefaultReject, Error, OutboundLayer, Replay, ReplayBody, RetryOverride};
 
 type Execution = BoxFuture<'static, Result<Response, Error>>;
 
@@ -18,7 +19,7 @@ type Execution = BoxFuture<'static, Result<Response, Error>>;
 #[derive(Clone)]
 pub struct ReqwestClient(Arc<dyn Fn(Request, Extensions) -> Execution + Send + Sync>);
 
-impl<P, C> OutboundLayer<P, C> {
+impl<P, C, D, F> OutboundLayer<P, C, DefaultReject, D, F> {
     /// Wraps a `reqwest::Client`. A body in memory can always be sent again, and a stream up to
     /// the replay cap.
     ///
@@ -76,11 +77,37 @@ impl fmt::Debug for ReqwestClient {
     }
 }
 
+pub(super) type Layer<C> = OutboundLayer<Replay, C, DefaultReject, KeepsBody>;
+
+/// Buffers as far as the layer is set to, and gives back reqwest's own body type.
+pub(super) struct KeepsBody;
+
+impl ReadBody<Body> for KeepsBody {
+    type Body = Body;
+    type Reading = BoxFuture<'static, Result<Read<Body>, Error>>;
+
+    fn read(
+        response: http::Response<Body>,
+        cap: usize,
+    ) -> Result<http::Response<Body>, Self::Reading> {
+        if !is_worth_reading(&response, cap) {
+            return Ok(response);
+        }
+        Err(Box::pin(async move {
+            let (response, whole) = Reading::new(response, cap).await?;
+            Ok((
+                response.map(|body| whole.clone().map_or_else(|| Body::wrap(body), Body::from)),
+                whole,
+            ))
+        }))
+    }
+}
+
 type Transport<'a> = dyn Fn(Request) -> BoxFuture<'a, Result<Response, Error>> + Sync + 'a;
 
 /// Sends `request` through `layer`, which also sees `extensions`, and each attempt by `transport`.
 pub(super) async fn send<C>(
-    layer: &OutboundLayer<Replay, C>,
+    layer: &Layer<C>,
     mut request: Request,
     extensions: Extensions,
     transport: &Transport<'_>,
@@ -108,7 +135,8 @@ where
         let response = exchanges::observe(transport(request));
         Box::pin(async { response.await.map(into_http) })
     });
-    layer.layer(client).oneshot(outer).await.map(Response::from).map_err(exchanges::unmarked)
+    let client = layer.layer_in_place(client, |response| response.map(Body::wrap));
+    client.oneshot(outer).await.map(Response::from).map_err(exchanges::unmarked)
 }
 
 /// reqwest's own conversion loses the URL, which it looks for in an extension on the way back.

@@ -6,17 +6,17 @@ use reqwest_middleware::{Error as MiddlewareError, Middleware, Next};
 use tower_weir_core::internal::Mutex;
 
 use super::BoxFuture;
-use super::reqwest::send;
-use crate::{Cost, Error, OutboundLayer, Replay, ReplayBody, UnitCost};
+use super::reqwest::{Layer, send};
+use crate::{Cost, DefaultReject, Error, OutboundLayer, ReplayBody, UnitCost};
 
 /// An [`OutboundLayer`] as a reqwest-middleware.
 ///
 /// The layer sees what `with_extension` adds, such as a [`RetryOverride`](crate::RetryOverride).
 /// Errors of reqwest and of later middleware come back as they were. A rejection or an attempt
 /// timeout is an `Error::Middleware` that downcasts to this crate's [`Error`].
-pub struct ReqwestMiddleware<C = UnitCost>(OutboundLayer<Replay, C>);
+pub struct ReqwestMiddleware<C = UnitCost>(Layer<C>);
 
-impl<P, C> OutboundLayer<P, C> {
+impl<P, C, D, F> OutboundLayer<P, C, DefaultReject, D, F> {
     /// For `reqwest_middleware::ClientBuilder::with`. Middleware added later runs on each attempt.
     ///
     /// What [`reqwest`](Self::reqwest) says about bodies and redirects holds here too.

@@ -9,7 +9,9 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceExt};
 
 use super::BoxFuture;
-use crate::{BoxError, Cost, Error, OutboundLayer, Reason, Rejection, ReplayBody};
+use crate::{
+    BoxError, Cost, DefaultReject, Error, OutboundLayer, Reason, Rejection, ReplayBody, Streamed,
+};
 
 /// A tonic `Channel` beneath an [`OutboundLayer`]. Give it to a generated client in its place.
 ///
@@ -18,7 +20,7 @@ use crate::{BoxError, Cost, Error, OutboundLayer, Reason, Rejection, ReplayBody}
 #[derive(Clone, Debug)]
 pub struct TonicChannel(BoxCloneSyncService<Request<Body>, Response<Body>, Status>);
 
-impl<P, C> OutboundLayer<P, C> {
+impl<P, C, D, F> OutboundLayer<P, C, DefaultReject, D, F> {
     /// Wraps a tonic `Channel`, and replays request bodies.
     ///
     /// Requests above a channel name no host and so share one state: build a layer per channel.
@@ -33,7 +35,11 @@ impl<P, C> OutboundLayer<P, C> {
         C: Cost<Request<ReplayBody<Body>>> + Send + Sync + 'static,
     {
         let channel = channel.map_request(|call: Request<ReplayBody<Body>>| call.map(Body::new));
-        TonicChannel(BoxCloneSyncService::new(self.replaying().layer(channel).map_err(status)))
+        TonicChannel(BoxCloneSyncService::new(
+            self.replaying::<Streamed>()
+                .layer_in_place(channel, |it| it.map(Body::new))
+                .map_err(status),
+        ))
     }
 }
 

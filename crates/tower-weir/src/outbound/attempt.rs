@@ -1,73 +1,92 @@
-//! The last stop before the client: tower's timeout, for a duration that can change or be unset.
+//! One attempt: the client's call, what is read of its body, its timeout and its verdict.
 
-use std::task::{Context, Poll};
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::Request;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tokio::time::{Sleep, sleep};
 use tower::Service;
-use tower::timeout::Timeout;
-use tower::timeout::future::ResponseFuture;
-use tower::util::future::{EitherResponseFuture, MapErrFuture};
-use tower::util::{Either, MapErr};
-use tower_weir_core::internal::{AtomicSpan, ShardedArc, ensure_span, nanos};
-use tower_weir_core::{BoxError, ConfigError, Error};
+use tower::timeout::error::Elapsed;
+use tower_weir_core::internal::{
+    AtomicSpan, CallContext, LocalArc, ShardedArc, ensure_span, opaque_debug,
+};
+use tower_weir_core::{BoxError, ConfigError, Error, Outcome, Rejection};
+use tower_weir_http::ResponseHead;
+use tower_weir_http::internal::grpc;
 use tower_weir_jitter_retry::internal::refresh_grpc_timeout;
 
-/// The attempt timeout that a layer, its services and its handles share.
-#[derive(Clone, Debug)]
-pub(super) struct LiveTimeout(ShardedArc<AtomicSpan>);
+use super::body::ReadBody;
 
-impl LiveTimeout {
-    pub(super) fn new(timeout: Option<Duration>) -> Result<Self, ConfigError> {
-        Self::check(timeout).map(|()| Self(ShardedArc::new(AtomicSpan::new(timeout.map(nanos)))))
-    }
+pub(super) type Classify = Arc<dyn Fn(&ResponseHead<'_>, &[u8]) -> Option<Outcome> + Send + Sync>;
 
-    pub(super) fn check(timeout: Option<Duration>) -> Result<(), ConfigError> {
-        timeout.map_or(Ok(()), |timeout| ensure_span("attempt_timeout", timeout))
-    }
+/// What a layer, its services and its handles share.
+pub(crate) struct AttemptSettings {
+    pub(super) timeout: AtomicSpan,
+    /// How much of a body to read.
+    pub(super) cap: usize,
+    pub(super) classify: Option<Classify>,
+}
 
+opaque_debug!(AttemptSettings);
+
+pub(super) fn check_timeout(timeout: Option<Duration>) -> Result<(), ConfigError> {
+    timeout.map_or(Ok(()), |timeout| ensure_span("attempt_timeout", timeout))
+}
+
+impl AttemptSettings {
     #[inline]
-    pub(super) fn get(&self) -> Option<Duration> {
-        self.0.get().map(Duration::from_nanos)
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        self.timeout.get().map(Duration::from_nanos)
     }
 
-    pub(super) fn set(&self, timeout: Option<Duration>) {
-        self.0.set(timeout.map(nanos));
+    /// Puts the hook's verdict into the response, where every layer above looks for it.
+    #[inline]
+    fn judge<B>(&self, response: &mut Response<B>, body: &[u8]) {
+        if let Some(classify) = &self.classify
+            && response.extensions().get::<Rejection>().is_none()
+            && let Some(mut outcome) = classify(&grpc::for_hooks((&*response).into()), body)
+        {
+            // Said outright, as a gRPC status alone would not be retried.
+            outcome.retry = outcome.retry.or(outcome.is_retryable().then_some(true));
+            response.extensions_mut().insert(outcome);
+        }
     }
 }
 
 /// The innermost part of an [`OutboundService`](crate::OutboundService).
-#[derive(Debug)]
-pub struct AttemptTimeout<S> {
+pub struct AttemptService<S, D> {
     client: S,
-    timeout: LiveTimeout,
+    settings: ShardedArc<AttemptSettings>,
+    reads: PhantomData<fn() -> D>,
 }
 
-impl<S> AttemptTimeout<S> {
-    pub(super) fn new(client: S, timeout: LiveTimeout) -> Self {
-        Self { client, timeout }
+opaque_debug!(AttemptService<S, D>);
+
+impl<S, D> AttemptService<S, D> {
+    pub(super) fn new(client: S, settings: ShardedArc<AttemptSettings>) -> Self {
+        Self { client, settings, reads: PhantomData }
     }
 }
 
-impl<S: Clone> Clone for AttemptTimeout<S> {
+impl<S: Clone, D> Clone for AttemptService<S, D> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.client.clone(), LiveTimeout(self.timeout.0.local_clone()))
+        Self::new(self.client.clone(), self.settings.local_clone())
     }
 }
 
-type Flattened<F, E> = MapErrFuture<F, fn(E) -> Error>;
-
-impl<S, B> Service<Request<B>> for AttemptTimeout<S>
+impl<S, D, Req, Res> Service<Request<Req>> for AttemptService<S, D>
 where
-    S: Service<Request<B>, Error: Into<BoxError> + 'static>,
+    S: Service<Request<Req>, Response = Response<Res>, Error: Into<BoxError> + 'static>,
+    D: ReadBody<Res>,
 {
-    type Response = S::Response;
+    type Response = Response<D::Body>;
     type Error = Error;
-    type Future = EitherResponseFuture<
-        Flattened<ResponseFuture<S::Future>, BoxError>,
-        Flattened<S::Future, S::Error>,
-    >;
+    type Future = AttemptFuture<S::Future, Res, D>;
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -75,15 +94,69 @@ where
     }
 
     #[inline]
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Req>) -> Self::Future {
         refresh_grpc_timeout(&mut request);
-        let client = &mut self.client;
-        let mut attempt = match self.timeout.get() {
-            Some(timeout) => {
-                Either::Left(MapErr::new(Timeout::new(client, timeout), Error::new as fn(_) -> _))
-            }
-            None => Either::Right(MapErr::new(client, Error::new as fn(_) -> _)),
-        };
-        attempt.call(request)
+        // A server in this process must not hold the call on the strength of our `wait_up_to`.
+        let context = CallContext { wait_until: None, ..CallContext::current() };
+        AttemptFuture {
+            step: Step::Head { future: context.enter(|| self.client.call(request)) },
+            timer: self.settings.timeout().map(sleep),
+            settings: self.settings.local(),
+        }
+    }
+}
+
+pin_project! {
+    pub struct AttemptFuture<F, B, D> where D: ReadBody<B> {
+        #[pin]
+        step: Step<F, D::Reading>,
+        #[pin]
+        timer: Option<Sleep>,
+        settings: LocalArc<AttemptSettings>,
+    }
+}
+
+pin_project! {
+    #[project = StepProjection]
+    enum Step<F, R> {
+        Head { #[pin] future: F },
+        Body { #[pin] reading: R },
+    }
+}
+
+impl<F, B, E, D> Future for AttemptFuture<F, B, D>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    E: Into<BoxError> + 'static,
+    D: ReadBody<B>,
+{
+    type Output = Result<Response<D::Body>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        loop {
+            let (mut response, body) = match this.step.as_mut().project() {
+                StepProjection::Head { future } => {
+                    let Poll::Ready(result) = future.poll(cx) else { break };
+                    match D::read(result.map_err(Error::new)?, this.settings.cap) {
+                        Ok(unread) => (unread, None),
+                        Err(reading) => {
+                            this.step.set(Step::Body { reading });
+                            continue;
+                        }
+                    }
+                }
+                StepProjection::Body { reading } => match reading.poll(cx)? {
+                    Poll::Ready(read) => read,
+                    Poll::Pending => break,
+                },
+            };
+            this.settings.judge(&mut response, body.as_deref().unwrap_or_default());
+            return Poll::Ready(Ok(response));
+        }
+        let Some(timer) = this.timer.as_pin_mut() else { return Poll::Pending };
+        ready!(timer.poll(cx));
+        Poll::Ready(Err(Error::new(Elapsed::new())))
     }
 }

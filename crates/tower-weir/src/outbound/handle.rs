@@ -1,12 +1,14 @@
 use std::time::Duration;
 
+use tower_weir_circuit_breaker::internal::set_attempt_timeout;
 use tower_weir_circuit_breaker::{BreakerConfig, BreakerHandle, BreakerSnapshot};
+use tower_weir_concurrency_limit::{ConcurrencyHandle, ConcurrencySnapshot};
 use tower_weir_core::ConfigError;
-use tower_weir_core::internal::within;
+use tower_weir_core::internal::{ShardedArc, nanos, within};
 use tower_weir_jitter_retry::{RetryConfig, RetryHandle, RetrySnapshot};
 use tower_weir_limiter::{LimiterConfig, LimiterHandle, LimiterSnapshot};
 
-use super::attempt::LiveTimeout;
+use super::attempt::{AttemptSettings, check_timeout};
 
 /// The settings of an [`OutboundLayer`](crate::OutboundLayer) that a file can hold.
 ///
@@ -43,8 +45,9 @@ pub struct OutboundConfig {
 pub struct OutboundHandle {
     pub(super) retry: RetryHandle,
     pub(super) breaker: BreakerHandle,
+    pub(super) concurrency: Option<ConcurrencyHandle>,
     pub(super) limit: Option<LimiterHandle>,
-    pub(super) timeout: LiveTimeout,
+    pub(super) attempt: ShardedArc<AttemptSettings>,
 }
 
 /// The state of each part of an [`OutboundLayer`](crate::OutboundLayer).
@@ -56,8 +59,11 @@ pub struct OutboundSnapshot {
     pub retry: RetrySnapshot,
     /// The breaker's circuits.
     pub breaker: BreakerSnapshot,
-    /// The limiter's quota, queue and pace, if there is a limiter.
+    /// The limiter's quota, queue and pace, if a limit was set.
     pub limit: Option<LimiterSnapshot>,
+    /// The calls in flight, if `max_in_flight` was set.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub concurrency: Option<ConcurrencySnapshot>,
 }
 
 impl OutboundHandle {
@@ -71,9 +77,14 @@ impl OutboundHandle {
         &self.breaker
     }
 
-    /// The limiter's own handle, if there is a limiter.
+    /// The limiter's own handle, if a limit was set.
     pub fn limit(&self) -> Option<&LimiterHandle> {
         self.limit.as_ref()
+    }
+
+    /// The handle that shows and changes `max_in_flight`, if that was set.
+    pub fn concurrency(&self) -> Option<&ConcurrencyHandle> {
+        self.concurrency.as_ref()
     }
 
     /// The state of each part.
@@ -82,6 +93,7 @@ impl OutboundHandle {
             retry: self.retry.snapshot(),
             breaker: self.breaker.snapshot(),
             limit: self.limit.as_ref().map(LimiterHandle::snapshot),
+            concurrency: self.concurrency.as_ref().map(ConcurrencyHandle::snapshot),
         }
     }
 
@@ -91,7 +103,7 @@ impl OutboundHandle {
             retry: self.retry.config(),
             breaker: self.breaker.config(),
             limit: self.limit.as_ref().map(LimiterHandle::config),
-            attempt_timeout: self.timeout.get(),
+            attempt_timeout: self.attempt.timeout(),
         }
     }
 
@@ -110,14 +122,15 @@ impl OutboundHandle {
             (handle, limit) => handle.as_ref().zip(limit.as_ref()),
         };
         // What a part accepts depends only on how it was built, so these verdicts cannot go stale.
-        LiveTimeout::check(config.attempt_timeout)?;
+        check_timeout(config.attempt_timeout)?;
         self.retry.check(&config.retry).map_err(within("retry"))?;
         limit.map_or(Ok(()), |(handle, limit)| handle.check(limit)).map_err(within("limit"))?;
 
         self.breaker.apply(&config.breaker).map_err(within("breaker"))?;
         self.retry.apply(&config.retry)?;
         limit.map_or(Ok(()), |(handle, limit)| handle.apply(limit))?;
-        self.timeout.set(config.attempt_timeout);
+        self.attempt.timeout.set(config.attempt_timeout.map(nanos));
+        set_attempt_timeout(&self.breaker, config.attempt_timeout);
         Ok(())
     }
 }
