@@ -134,6 +134,12 @@ pub fn print(words: &[String]) {
         Scenario { timeout: Duration::MAX, ..lasting(30, usual(2.0)) },
         |report| report.filter(|call| call.took.as_secs() < 1).goodput(10..30),
     );
+    let crawl = Scenario::new(10, 5.0, 0.2).then(5, |it| it.mean_ms = 300.0);
+    table.row(
+        "Calls become 60× slower",
+        Scenario { timeout: Duration::from_secs(2), ..lasting(120, crawl) },
+        after(40),
+    );
     let failing = Stream { work: Work::Failing, ..Stream::new(0.9) };
     table.row("45% fail at any load", with(&[Stream::new(1.1), failing]), after(10));
     let polls = Stream { work: Work::Waiting(30_000), ..Stream::new(0.05) };

@@ -1,5 +1,6 @@
 //! Slots whose number follows the backend's capacity.
 
+mod backend;
 mod controller;
 mod fairness;
 mod in_flight;

@@ -5,7 +5,7 @@ use tower_weir_core::internal::atomic::{AtomicBool, AtomicU32};
 use tower_weir_core::internal::{CachePadded, Clock, Mutex, NEVER, Nanos, SECOND};
 use tower_weir_core::{KeyId, Priority};
 
-use super::controller::{Controller, Demand, End};
+use super::controller::{Controller, Demand, End, OPEN_LIMIT};
 use super::fairness::{Class, Typical, Usage};
 use super::in_flight::{Generation, InFlight, MAX_IN_FLIGHT};
 use super::probe;
@@ -59,7 +59,8 @@ impl State {
     }
 
     fn generation(&self) -> Nanos {
-        self.controller.span().saturating_mul(GENERATION_SPANS).max(MIN_GENERATION)
+        let usual = self.controller.span().saturating_mul(GENERATION_SPANS);
+        usual.max(self.controller.timeout()).max(MIN_GENERATION)
     }
 }
 
@@ -238,7 +239,7 @@ impl Adaptive {
             let kept = (-(elapsed as f64) / LONG_LIVED as f64).exp2();
             state.long_lived = kept * state.long_lived + forgotten;
             // Without a bound, a backend that has hung would be sent ever more.
-            let wasted = (1.5 * forgotten).min(state.controller.workers());
+            let wasted = (2.0 * forgotten).min(state.controller.workers().max(OPEN_LIMIT));
             state.wasted += (wasted - state.wasted) / 4.0;
             state.generation_start = now;
         }
