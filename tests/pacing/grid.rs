@@ -88,17 +88,17 @@ fn check(says: Says, refused: (f64, f64), used: [(f64, f64); 4]) {
 
 #[test]
 fn a_server_that_only_refuses() {
-    check(Says::Nothing, (1.8, 3.5), [(98.0, 88.0), (95.0, 82.0), (92.0, 75.0), (88.0, 75.0)]);
+    check(Says::Nothing, (1.8, 3.5), [(98.0, 88.0), (95.0, 82.0), (92.0, 78.0), (90.0, 75.0)]);
 }
 
 #[test]
 fn a_server_that_states_waits_in_whole_seconds() {
-    check(Says::Wait, (1.2, 3.5), [(95.0, 85.0), (87.0, 72.0), (85.0, 54.0), (80.0, 59.0)]);
+    check(Says::Wait, (1.2, 3.5), [(95.0, 85.0), (87.0, 72.0), (86.0, 70.0), (82.0, 62.0)]);
 }
 
 #[test]
 fn a_server_that_advertises_its_quota() {
-    check(Says::Quota, (0.7, 3.5), [(96.0, 85.0), (92.0, 82.0), (92.0, 82.0), (83.0, 68.0)]);
+    check(Says::Quota, (0.5, 2.0), [(96.0, 85.0), (95.0, 85.0), (95.0, 85.0), (95.0, 85.0)]);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn high_rates() {
     let runs = servers.map(|(kind, limit, trip)| {
         run(kind, Says::Nothing, Rate::per_second(limit), trip, Story::Unknown)
     });
-    assert!(holds(runs, Bounds { refused: (1.8, 3.5), used: (93.0, 88.0) }));
+    assert!(holds(runs, Bounds { refused: (1.8, 3.5), used: (94.0, 91.0) }));
 }
 
 /// Here a call leaves, and is accepted, in the very instant that the first refusal is heard.

@@ -1,5 +1,6 @@
-//! How much of nginx's `limit_req` quota a client uses, and how often it is refused, beside
-//! governor. It starts its own nginx on loopback, takes 40 s and prints Markdown.
+//! How much of nginx's `limit_req` quota a client uses, and how often it is throttled, beside
+//! governor. It starts its own nginx on loopback, takes four minutes (or as many seconds as its
+//! argument says) and prints Markdown.
 //!
 //! `cargo run --release --manifest-path benches/Cargo.toml --bin quota`
 
@@ -22,13 +23,14 @@ use tower::util::BoxCloneService;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 use tower_weir::{BurstBucketLayer, Rate, RateLimitLayer};
 
-const RUN: Duration = Duration::from_secs(40);
 const WORKERS: u32 = 100;
 
 #[derive(Clone, Copy)]
 struct Row {
     /// nginx's `rate` a second, and its `burst`, with `nodelay`.
     server: (u32, u32),
+    /// What nginx answers the excess with.
+    status: u16,
     /// What each client is told: a rate a second, and a burst if it is a bucket.
     told: (u32, Option<u32>),
     /// The most that the path delays a request.
@@ -37,8 +39,10 @@ struct Row {
     clients: u32,
 }
 
-const PLAIN: Row = Row { server: (50, 0), told: (50, None), jitter: Duration::ZERO, clients: 1 };
-const ROWS: [Row; 6] = [
+const PLAIN: Row =
+    Row { server: (50, 0), status: 429, told: (50, None), jitter: Duration::ZERO, clients: 1 };
+/// The rows that governor runs too.
+const COMPARED: [Row; 6] = [
     Row { server: (5, 0), told: (5, None), jitter: Duration::from_millis(10), ..PLAIN },
     Row { server: (3, 5), told: (3, Some(5)), ..PLAIN },
     Row { server: (50, 10), told: (1_000, None), ..PLAIN },
@@ -46,6 +50,17 @@ const ROWS: [Row; 6] = [
     Row { server: (50, 10), clients: 4, ..PLAIN },
     Row { server: (50, 0), clients: 4, ..PLAIN },
 ];
+
+/// Limits that the client is not told, with and without a burst, and under either status.
+fn unknown() -> impl Iterator<Item = Row> {
+    let servers = [3, 12, 40, 125, 500].into_iter().flat_map(|rate| [(rate, 0), (rate, 10)]);
+    let row = |server, status| Row { server, status, told: (1_000, None), ..PLAIN };
+    servers.flat_map(move |server| [429, 503].map(|status| row(server, status)))
+}
+
+fn duration() -> Duration {
+    Duration::from_secs(std::env::args().nth(1).map_or(240, |it| it.parse().expect("seconds")))
+}
 
 type Http = BoxCloneService<Request<String>, Response<()>, BoxError>;
 type Contender = fn(Row, Http) -> Http;
@@ -90,22 +105,22 @@ fn path(jitter: Duration) -> Http {
     }))
 }
 
-/// Calls without a break until `end`, and returns which answers were refusals.
+/// Calls without a break until `end`, and returns which answers were throttles.
 async fn work(client: Http, server: SocketAddr, end: Instant) -> Vec<bool> {
-    let mut refused = Vec::new();
+    let mut throttled = Vec::new();
     let request = Request::get(format!("http://{server}/")).body(String::new()).unwrap();
     while let Ok(response) = timeout_at(end, client.clone().oneshot(request.clone())).await {
         let status = response.expect("nginx answers").status();
-        assert!(matches!(status, StatusCode::OK | StatusCode::TOO_MANY_REQUESTS), "{status}");
-        refused.push(status != StatusCode::OK);
+        assert!(matches!(status.as_u16(), 200 | 429 | 503), "{status}");
+        throttled.push(status != StatusCode::OK);
     }
-    refused
+    throttled
 }
 
-/// The cells for refusals, quota used, and what the poorest client got of an equal share.
+/// The cells for throttles, quota used, and what the poorest client got of an equal share.
 #[tokio::main(flavor = "current_thread")]
 async fn measure(row: Row, contender: Contender, server: SocketAddr) -> String {
-    let end = Instant::now() + RUN;
+    let end = Instant::now() + duration();
     let workers = |_| {
         let client = contender(row, path(row.jitter));
         JoinSet::from_iter((0..WORKERS / row.clients).map(|_| work(client.clone(), server, end)))
@@ -113,14 +128,14 @@ async fn measure(row: Row, contender: Contender, server: SocketAddr) -> String {
     let (mut sent, mut accepted, mut poorest) = (0.0, 0.0, f64::MAX);
     for client in Vec::from_iter((0..row.clients).map(workers)) {
         let answers = client.join_all().await.concat();
-        let own = answers.iter().filter(|refused| !**refused).count() as f64;
+        let own = answers.iter().filter(|throttled| !**throttled).count() as f64;
         (sent, accepted, poorest) = (sent + answers.len() as f64, accepted + own, poorest.min(own));
     }
-    let quota = f64::from(row.server.0) * RUN.as_secs_f64() + f64::from(row.server.1);
-    let [refused, used, share] =
+    let quota = f64::from(row.server.0) * duration().as_secs_f64() + f64::from(row.server.1);
+    let [throttled, used, share] =
         [1.0 - accepted / sent, accepted / quota, poorest * f64::from(row.clients) / quota]
             .map(|ratio| format!("{:.1}%", ratio * 100.0));
-    format!("{refused} | {used} | {}", if row.clients > 1 { &share } else { "" })
+    format!("{throttled} | {used} | {}", if row.clients > 1 { &share } else { "" })
 }
 
 struct Nginx {
@@ -130,25 +145,28 @@ struct Nginx {
 
 impl Nginx {
     /// Gives each limit a port and a zone of its own.
-    fn start(limits: &[(u32, u32)]) -> (Self, Vec<SocketAddr>) {
+    fn start(limits: &[Row]) -> (Self, Vec<SocketAddr>) {
         let free = Vec::from_iter(limits.iter().map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
         let addresses = Vec::from_iter(free.into_iter().map(|port| port.local_addr().unwrap()));
         let mut http = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {kind};"))
             .concat();
-        for (zone, (&(rate, burst), address)) in limits.iter().zip(&addresses).enumerate() {
+        for (zone, (&Row { server: (rate, burst), status, .. }, address)) in
+            limits.iter().zip(&addresses).enumerate()
+        {
             let burst = if burst > 0 { format!("burst={burst} nodelay") } else { String::new() };
             // `return` would answer before the limit is checked.
             let _ = write!(
                 http,
                 "limit_req_zone $server_port zone=z{zone}:64k rate={rate}r/s;
-                server {{ listen {address}; location / {{ limit_req zone=z{zone} {burst}; empty_gif; }} }}"
+                server {{ listen {address}; limit_req_status {status};
+                location / {{ limit_req zone=z{zone} {burst}; empty_gif; }} }}"
             );
         }
         let config = format!(
             "daemon off; master_process off; pid nginx.pid; error_log stderr crit;
-            events {{ worker_connections 1000; }}
-            http {{ access_log off; keepalive_requests 1000000; limit_req_status 429; {http} }}"
+            events {{ worker_connections 4000; }}
+            http {{ access_log off; keepalive_requests 1000000; {http} }}"
         );
         let files = TempDir::new().unwrap();
         std::fs::write(files.path().join("nginx.conf"), config).unwrap();
@@ -175,18 +193,19 @@ impl Drop for Nginx {
     }
 }
 
-fn describe(Row { server, told, jitter, clients }: Row) -> String {
+fn describe(Row { server, status, told, jitter, clients }: Row) -> String {
     let rate = |rate, burst| match burst {
         0 => format!("{rate}/s"),
         _ => format!("{rate}/s, burst {burst}"),
     };
     let (server, told) = (rate(server.0, server.1), rate(told.0, told.1.unwrap_or(0)));
-    format!("{server} | {jitter:?} | {clients} × {told}")
+    format!("{server}, {status} | {jitter:?} | {clients} × {told}")
 }
 
 fn main() {
-    let runs = Vec::from_iter(ROWS.iter().flat_map(|row| CONTENDERS.map(|it| (*row, it))));
-    let (_nginx, servers) = Nginx::start(&Vec::from_iter(runs.iter().map(|(row, _)| row.server)));
+    let compared = COMPARED.into_iter().flat_map(|row| CONTENDERS.map(|it| (row, it)));
+    let runs = Vec::from_iter(compared.chain(unknown().map(|row| (row, CONTENDERS[0]))));
+    let (_nginx, servers) = Nginx::start(&Vec::from_iter(runs.iter().map(|(row, _)| *row)));
     let start = |((row, (name, contender)), server)| {
         thread::spawn(move || {
             format!("| {} | {name} | {} |", describe(row), measure(row, contender, server))
@@ -195,7 +214,7 @@ fn main() {
     let threads = Vec::from_iter(runs.into_iter().zip(servers).map(start));
 
     println!(
-        "| nginx | Jitter | Clients are told | Limiter | Refused | Quota used | Least share |"
+        "| nginx | Jitter | Clients are told | Limiter | Throttled | Quota used | Least share |"
     );
     println!("|---|---|---|---|---|---|---|");
     for thread in threads {

@@ -19,12 +19,14 @@ const HELPFUL: f64 = 1.0;
 /// A server that throttles more than this share is spared, whatever the cause.
 const GREATEST_SHARE: f64 = 0.85;
 /// Overload takes the pace no lower than this many calls a second until its share is measured, and
-/// then no lower than this share of the accepted rate until the trial is over.
+/// the trial then runs at this share of the accepted rate.
 const MEASURING_PACE: f64 = 40.0;
-const DEPTH: f64 = 0.65;
-/// How far chance may exceed the share, in standard deviations of one call: steadily, and at once.
+const DEPTH: f64 = 0.8;
+/// The share that is excused without a trial, of overload or where no ceiling was asked for.
+const USUAL_SHARE: f64 = 0.04;
+/// How far chance may exceed a share: steadily, in standard deviations, and at once, in throttles.
 const MARGIN: f64 = 0.25;
-const CREDIT: f64 = 100.0;
+const CREDIT: f64 = 30.0;
 /// The share is excused for this many times as long as its trial took, which bounds their cost.
 const LIFETIME: f64 = 100.0;
 
@@ -36,6 +38,9 @@ pub(super) struct Background {
     /// Slowing has helped before, so the next trial must go deeper.
     has_helped: bool,
     excuse: Option<Excuse>,
+    /// The throttles that were excused beyond the share, as of so many calls.
+    debt: f64,
+    calls: u64,
 }
 
 /// The calls from a mark up to the latest that was throttled.
@@ -52,10 +57,9 @@ struct Sample {
 #[derive(Debug)]
 struct Excuse {
     sample: Sample,
+    /// The most that the sample may grow to, given what the trial found.
+    greatest: f64,
     until: Nanos,
-    /// The throttles that may still be excused, as of so many calls.
-    credit: f64,
-    calls: u64,
 }
 
 impl Sample {
@@ -98,7 +102,7 @@ impl Sample {
 
 impl Background {
     /// Passes a throttle on to `controller`, unless it is excused. `next` is the next departure.
-    /// Returns whether it was passed on.
+    /// Returns whether slowing may cure it, so that a retry is likely to pass.
     pub(super) fn throttled(
         &mut self,
         controller: &mut Controller,
@@ -106,8 +110,9 @@ impl Background {
         next: Mark,
         ceiling: f64,
     ) -> bool {
-        let (call, before) = (throttle.call, controller.pace);
-        let excused = self.excuses(call, before.is_finite());
+        let (call, before, episodes) = (throttle.call, controller.pace, controller.episodes);
+        let excused =
+            self.excuses(call, before.is_finite(), throttle.is_overload || ceiling.is_infinite());
         if excused {
             controller.accepted(call, ceiling);
         } else {
@@ -121,22 +126,32 @@ impl Background {
             (_, Some(trial)) => trial.add(call),
         }
         let Some(baseline) = self.baseline else { return !excused };
-        let trial_pace =
-            baseline.accepted_rate() * if self.has_helped { DEPTH * DEPTH } else { 1.0 };
-        if self.trial.is_none() && baseline.is_enough() && here.pace < trial_pace {
-            self.trial = Some(here);
-        }
         // Evidence comes no faster than calls leave, so overload must not stop them meanwhile.
-        if throttle.is_overload && !baseline.is_extreme() {
-            let is_early = !(baseline.is_enough() || self.has_helped) && baseline.seconds() < LEAST;
-            let early = if is_early { MEASURING_PACE * f64::from(call.cost) } else { 0.0 };
-            let floor = if self.trial.is_some() { trial_pace * DEPTH } else { early };
-            controller.pace = controller.pace.max(floor.min(before));
+        let is_steered = throttle.is_overload && !baseline.is_extreme();
+        let trial_pace = baseline.accepted_rate() * if self.has_helped { 0.5 } else { 1.0 };
+        let is_heavy = is_steered && baseline.share() > MARGIN;
+        if !baseline.is_enough() {
+            if is_steered && !self.has_helped && baseline.seconds() < LEAST {
+                let floor = before.min(MEASURING_PACE * f64::from(call.cost));
+                if controller.rate() < floor {
+                    controller.pin(floor, call.cost);
+                }
+            }
+        } else if is_heavy || controller.pace < trial_pace {
+            self.trial.get_or_insert(here);
         }
-        if let Some(trial) = self.trial {
-            self.judge(controller, baseline, trial, throttle.is_overload);
+        // Until slowing has helped, free retries would only swell the share that is being measured.
+        let is_doubtful =
+            is_steered && !self.has_helped && !call.waited && baseline.seconds() > 0.1;
+        let Some(trial) = self.trial else { return !(excused || is_doubtful) };
+        // In a trial only a spent window should throttle, and that takes several calls in a row.
+        let is_expected = call.mark.calls < trial.from.calls
+            || (!throttle.is_overload && controller.episodes == episodes);
+        self.judge(controller, baseline, trial, throttle.is_overload);
+        if is_steered && self.trial.is_some() {
+            controller.pin(trial_pace * DEPTH, call.cost);
         }
-        !excused
+        !excused && is_expected
     }
 
     /// Ends the trial once it is clear whether slowing has helped.
@@ -157,37 +172,44 @@ impl Background {
         let persists = excess >= UNHELPFUL && trial.seconds() >= 1.0 && is_steady;
         if helped || is_void || persists {
             (self.baseline, self.trial) = (None, None);
-            self.has_helped |= helped || baseline.is_extreme();
+            self.has_helped |= helped;
         }
         if persists && !is_void {
             let share = (baseline.throttled + trial.throttled) / (baseline.calls() + trial.calls());
             let mut sample = Sample { to: trial.to, ..baseline };
             sample.throttled = share * sample.calls();
             let until = trial.to.at.saturating_add(span(trial.seconds() * LIFETIME));
-            self.excuse = Some(Excuse { sample, until, credit: CREDIT, calls: trial.to.calls });
+            let greatest = (trial.share() + MARGIN / 2.0).min(GREATEST_SHARE);
+            (self.excuse, self.debt) = (Some(Excuse { sample, greatest, until }), 0.0);
             controller.undo(if self.has_helped { baseline.accepted_rate() } else { baseline.pace });
         }
     }
 
     /// Whether a throttle is within the share that comes at any rate.
-    fn excuses(&mut self, call: Departure, is_slowed: bool) -> bool {
+    fn excuses(&mut self, call: Departure, is_slowed: bool, is_lenient: bool) -> bool {
         if self.excuse.take_if(|excuse| call.mark.at > excuse.until).is_some() {
             self.has_helped = false;
         }
-        let Some(excuse) = &mut self.excuse else { return false };
-        // A trial is short, so the first throttles after it refine its figure.
-        if excuse.sample.throttled < CREDIT && !self.has_helped {
-            excuse.sample.add(call);
-        }
-        let share = excuse.sample.share().min(GREATEST_SHARE);
-        let deviation = (share * (1.0 - share)).sqrt();
+        let (share, credit) = match &mut self.excuse {
+            Some(excuse) => {
+                // A trial is short, so the first throttles after it refine its figure.
+                if excuse.sample.throttled < 2.0 * CREDIT && !self.has_helped {
+                    excuse.sample.add(call);
+                }
+                (excuse.sample.share().min(excuse.greatest), CREDIT)
+            }
+            None if is_lenient && !is_slowed => (USUAL_SHARE, UNHELPFUL / 2.0),
+            None => return false,
+        };
         // With a margin, slowed clients of one server would teach each other ever greater shares.
-        let earned = share + if is_slowed { 0.0 } else { MARGIN * deviation };
-        let calls = call.mark.calls.saturating_sub(excuse.calls);
-        excuse.calls += calls;
-        excuse.credit = (excuse.credit + calls as f64 * earned).min(CREDIT * deviation);
-        let excused = excuse.credit >= 1.0;
-        excuse.credit -= f64::from(excused);
+        let margin = if is_slowed { 0.0 } else { MARGIN * (share * (1.0 - share)).sqrt() };
+        let calls = call.mark.calls.saturating_sub(self.calls);
+        self.calls += calls;
+        self.debt = (self.debt - calls as f64 * (share + margin)).max(0.0);
+        let excused = self.debt + 1.0 <= credit;
+        self.debt += f64::from(excused);
+        // If speeding up has made it worse, the trial was wrong.
+        self.has_helped |= self.excuse.take_if(|_| !excused && !is_slowed).is_some();
         excused
     }
 }

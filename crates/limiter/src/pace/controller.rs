@@ -130,6 +130,13 @@ impl Controller {
         Some(episode.tally.age(episode.end))
     }
 
+    /// Keeps to `pace` for half a round, whatever was measured, and then climbs briskly.
+    pub(super) fn pin(&mut self, pace: f64, cost: u32) {
+        let hold = 1.0 + ROUND_CALLS / 2.0 * f64::from(cost) / pace;
+        (self.pace, self.plateau, self.hold) = (pace, 1.5 * pace, hold);
+        self.episode.iter_mut().for_each(|episode| episode.backoff = None);
+    }
+
     /// Takes back the slowing, as far as `pace`.
     pub(super) fn undo(&mut self, pace: f64) {
         (self.plateau, self.pace, self.hold, self.episode) = (self.pace, pace, 0.0, None);
@@ -221,7 +228,7 @@ impl Controller {
 
         // A stray throttle says little about the limit, and so does an outage unless it recurs.
         let throttles = episode.tally.throttled as f64 / cost;
-        let is_stray = episode.is_first && throttles < 2.0 * if is_overload { SAMPLE } else { 1.0 };
+        let is_stray = episode.is_first && throttles < 2.0;
         if is_stray || (episode.is_outage && (is_overload || !episode.follows_outage)) {
             (limit, calls, doubt) = (episode.pace, HOLD_CALLS, 1.0);
         } else if episode.climbed && throttles < 2.0 {
