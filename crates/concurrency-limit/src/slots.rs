@@ -90,6 +90,11 @@ impl Slots {
 }
 
 impl Supply for Slots {
+    /// A call may end at any moment.
+    fn is_predictable(&self) -> bool {
+        false
+    }
+
     fn wait(&self, lane: LaneId, ahead: Load, _: u32, now: Nanos) -> Nanos {
         match &self.kind {
             Kind::Adaptive(adaptive) => adaptive.wait(ahead.calls, now),

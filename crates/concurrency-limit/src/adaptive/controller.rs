@@ -273,7 +273,7 @@ impl Controller {
         let (has_room, capacity) = (queueing < HAS_ROOM, &mut self.backend.capacity);
         let has_changed = queueing > VERY_SLOW || (has_room && throughput > *capacity);
         *capacity = if has_changed { throughput } else { capacity.midpoint(throughput) };
-        if (SLOW..VERY_SLOW).contains(&queueing) {
+        if boost == 1.0 && (SLOW..VERY_SLOW).contains(&queueing) {
             // A baseline that is too low would shrink the limit in every window until the next drain.
             self.backend.baseline.follow(self.window.latency(), 0.125);
         }

@@ -12,7 +12,7 @@ const MIN_ROOM: f64 = 2.0;
 
 /// In calls, for a queue that has all of its room.
 const SHRINK: f64 = 0.7;
-const GROW: f64 = 0.4;
+const GROW: f64 = 0.3;
 
 #[derive(Debug)]
 pub(super) struct Room {

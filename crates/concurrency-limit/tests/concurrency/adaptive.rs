@@ -55,6 +55,14 @@ async fn the_limit_stays_under_its_ceiling() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_short_max_wait_is_waited_out() {
+    let layer = ConcurrencyLimitLayer::builder(1).adaptive().max_wait(ms(10)).build().unwrap();
+    let service = layer.layer(backend());
+    let [_, second] = [(); 2].map(|()| tokio::spawn(service.clone().oneshot(job(0, 5))));
+    assert_eq!(second.await.unwrap().unwrap(), 5);
+}
+
 /// Moves the paused clock and does not yield, as a handler that holds its thread does.
 fn burn(millis: u64) {
     _ = advance(ms(millis)).now_or_never();

@@ -53,6 +53,12 @@ pub trait Supply: Send + Sync + 'static {
     /// Too short a wait costs a poll, but too long a wait delays the call. [`NEVER`] lasts until
     /// the lane is woken or the calls ahead have left.
     fn wait(&self, lane: LaneId, ahead: Load, cost: u32, now: Nanos) -> Nanos;
+
+    /// Whether a lane is sure to have no room before its wait is over, so that a call which cannot
+    /// wait that long is denied at once.
+    fn is_predictable(&self) -> bool {
+        true
+    }
 }
 
 /// What the queue needs to know of one call.

@@ -187,7 +187,7 @@ impl Scheduler {
             if (here, is_behind) > (wait, behind) {
                 (wait, behind, place) = (here, is_behind, at);
                 // Calls that have been offered a turn may yet leave it unused.
-                is_certain = offered.calls == 0 && wait != NEVER;
+                is_certain = offered.calls == 0 && wait != NEVER && supply.is_predictable();
             }
         }
 
