@@ -133,7 +133,7 @@ impl Reservation {
         let (mut permit, was_waiting) = (limiter.permit(1), self.ticket.is_some());
         // A permit that it holds already is traded for a new one, which does not lapse so soon.
         let mut is_next = self.hold.is_some() || limiter.queue.is_empty();
-        while !limiter.limits.config.load().observe_only {
+        while !limiter.limits.observe_only() {
             if let Some(ticket) = &self.ticket {
                 ready!(ticket.poll_turn(cx)).expect("the wait has no bound");
                 is_next = true;

@@ -87,7 +87,6 @@ impl Bans {
     }
 
     /// What is left of the key's ban, if it has one.
-    #[inline]
     pub(crate) fn remaining(&self, key: KeyId, now: Nanos) -> Option<Nanos> {
         if now >= self.last_end.load(Relaxed) {
             return None;

@@ -121,6 +121,8 @@ pub(crate) fn build<M: Mode>(
         unsettled: mode.settles().then(|| Unsettled::new(config.max_keys)),
         is_shared: extra.remote.is_some(),
         config: ArcSwap::from_pointee(config.clone()),
+        observe_only: config.observe_only.into(),
+        layout_identifies: false.into(),
     });
     let limiter = Limiter {
         clock,

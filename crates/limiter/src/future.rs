@@ -68,43 +68,57 @@ where
     type Output = Result<S::Response, R::Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let Shared { policy: limiter, mode, on_reject, .. } = &**this.shared;
-        loop {
-            match this.state.as_mut().project() {
-                StateProjection::Called { future, permit } => {
-                    // The response is changed where it lies: moving it costs more than all the rest.
-                    let mut polled = future.poll(cx);
-                    match (&polled, &permit.trip) {
-                        (Poll::Pending, Some(_)) => report_stage(Stage::InFlight, None),
-                        (Poll::Ready(Err(_)), Some(_)) => {
-                            report_stage(Stage::FailedAfterQueue, None)
-                        }
-                        _ => {}
-                    }
-                    if let Poll::Ready(result) = &mut polled {
-                        finish(limiter, mode, permit, result);
-                    }
-                    return polled.map_err(R::pass);
-                }
-                StateProjection::Rejected { rejection, status } => {
-                    let rejection = rejection.take().expect("polled after completion");
-                    let mut result = on_reject.reject(rejection.clone());
-                    if let Ok(response) = &mut result {
-                        if M::rejection(response).is_none() {
-                            M::state_wait(response, &rejection);
-                        }
-                        state_quota(limiter, mode, response, status);
-                    }
-                    return Poll::Ready(result);
-                }
-                StateProjection::Queued { waiting } => {
-                    let next = ready!(waiting.poll(cx, limiter, mode)).map_err(R::pass)?;
-                    this.state.set(next);
-                }
-            }
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        let StateProjection::Called { future, permit } = this.state.project() else {
+            return self.poll_uncalled(cx);
+        };
+        // The response is changed where it lies: moving it costs more than all the rest.
+        let mut polled = future.poll(cx);
+        match (&polled, &permit.trip) {
+            (Poll::Pending, Some(_)) => report_stage(Stage::InFlight, None),
+            (Poll::Ready(Err(_)), Some(_)) => report_stage(Stage::FailedAfterQueue, None),
+            _ => {}
         }
+        if let Poll::Ready(result) = &mut polled {
+            finish(&this.shared.policy, &this.shared.mode, permit, result);
+        }
+        polled.map_err(R::pass)
+    }
+}
+
+impl<S, Req, M, C, R> LimiterFuture<S, Req, M, C, R>
+where
+    S: Service<Req, Error: 'static> + Clone,
+    M: ReadRequest<Req> + ReadResponse<S::Response>,
+    R: Reject<M, S::Response, S::Error>,
+{
+    #[inline(never)]
+    fn poll_uncalled(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<<Self as Future>::Output> {
+        let mut this = self.as_mut().project();
+        let Shared { policy: limiter, mode, on_reject, .. } = &**this.shared;
+        match this.state.as_mut().project() {
+            StateProjection::Rejected { rejection, status } => {
+                let rejection = rejection.take().expect("polled after completion");
+                let mut result = on_reject.reject(rejection.clone());
+                if let Ok(response) = &mut result {
+                    if M::rejection(response).is_none() {
+                        M::state_wait(response, &rejection);
+                    }
+                    state_quota(limiter, mode, response, status);
+                }
+                return Poll::Ready(result);
+            }
+            StateProjection::Queued { waiting } => {
+                let next = ready!(waiting.poll(cx, limiter, mode)).map_err(R::pass)?;
+                this.state.set(next);
+            }
+            StateProjection::Called { .. } => {}
+        }
+        self.poll(cx)
     }
 }
 
@@ -163,7 +177,7 @@ pub(crate) fn finish<M: ReadResponse<Res>, Res, E: 'static>(
     // Only now, or another call could find the cost neither back nor still in flight.
     limiter.set_in_flight(permit, false);
     // A trial must not show: clients that read quota headers would slow down.
-    if permit.status.is_some() && !limiter.limits.config.load().observe_only {
+    if permit.status.is_some() && !limiter.limits.observe_only() {
         state_quota(limiter, mode, response, &permit.status);
     }
 }

@@ -56,9 +56,7 @@ impl Limiter {
     /// A permit to charge, for a call that has no key of any kind.
     #[inline]
     pub(crate) fn permit(&self, cost: u32) -> Permit {
-        let mut permit = Permit::new(KeyId::GLOBAL, cost, self.limits.all.len());
-        permit.own_keys.extend(self.limits.own_keys().map(|_| KeyId::GLOBAL));
-        permit
+        Permit::new(KeyId::GLOBAL, cost, self.limits.all.len())
     }
 
     /// A look at the limits as of now.
@@ -87,27 +85,30 @@ impl Limiter {
         host: Option<&str>,
         call: impl Fn(KeyId, Nanos) -> Call,
     ) -> Admission {
-        let key = permit.key;
-        let call = |now| call(key, now);
-        let query = self.query(host);
-        self.reporter.sample(Gauge::Keys, query.now, || self.limits.keys());
-        if let wait @ Some(_) = self.callers.banned_for(permit.key, query.now) {
+        let (key, now) = (permit.key, self.clock.now());
+        self.reporter.sample(Gauge::Keys, now, || self.limits.keys());
+        if let wait @ Some(_) = self.callers.banned_for(key, now) {
             return self.reject(permit, Reason::Banned, wait, 0, host);
         }
+        let is_first = self.remote.is_none() && self.queue.is_empty();
+        if is_first && self.limits.try_charge(permit, now, self.shows_quota) {
+            return self.admit(permit, now);
+        }
+        let query = Query { now, want_quota: self.shows_quota, host, ..Query::default() };
+        let call = || call(key, now);
         if let Some(remote) = &self.remote {
             // Only the store can admit a call, but one that is known not to fit need not ask.
             let known = remote.recall(&self.limits, permit, &query, &self.clock);
-            return self.judge(permit, &known, call(query.now), 0, &query);
+            return self.judge(permit, &known, call(), 0, &query);
         }
-        let backlog =
-            (!self.queue.is_empty()).then(|| self.backlog(permit, &call(query.now), query.now));
+        let backlog = (!self.queue.is_empty()).then(|| self.backlog(permit, &call(), query.now));
         let (ahead, take) =
             backlog.as_ref().map_or((&[][..], true), |it| (&it.ahead, it.blocked.is_none()));
         let decision = self.limits.decide(permit, &Query { take, ahead, ..query });
         if take && decision.passes() {
             return self.admit(permit, query.now);
         }
-        self.judge(permit, &decision, call(query.now), backlog.map_or(0, |it| it.margin), &query)
+        self.judge(permit, &decision, call(), backlog.map_or(0, |it| it.margin), &query)
     }
 
     pub(crate) fn backlog(&self, permit: &Permit, call: &Call, now: Nanos) -> Backlog {
@@ -135,7 +136,7 @@ impl Limiter {
             {
                 (Reason::DeadlineExceeded, Some(decision.wait))
             }
-            None if self.limits.config.load().observe_only => {
+            None if self.limits.observe_only() => {
                 // It would have waited and then been charged, which later calls must feel. With no
                 // `max_wait` that rejects none of them, and the debt would only grow until enforced.
                 permit.exempt |= call.leave_by == NEVER;
@@ -160,7 +161,7 @@ impl Limiter {
     }
 
     /// Counts a call that has been charged.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self, permit: &mut Permit, now: Nanos) -> Admission {
         self.callers.admitted(permit, now);
         match permit.tier {
@@ -271,7 +272,7 @@ impl Limiter {
                 .into_iter()
                 .for_each(|per_second| report(EventKind::RateRaised { per_second }));
         }
-        learned.is_some_and(|(update, _)| update.paced) && !self.limits.config.load().observe_only
+        learned.is_some_and(|(update, _)| update.paced) && !self.limits.observe_only()
     }
 
     fn amend(&self, how: Amendment, permit: &mut Permit, amount: impl Fn(&ActiveLimit) -> u32) {

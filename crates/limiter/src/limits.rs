@@ -1,6 +1,7 @@
 //! A limiter's limits in this process. A call is charged to all of them or to none.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use tower_weir_core::KeyId;
@@ -33,6 +34,10 @@ pub(crate) struct Limits {
     /// Whether a store decides. The meters here then only stand in during an outage.
     pub(crate) is_shared: bool,
     pub(crate) config: ArcSwap<LimiterConfig>,
+    /// A copy of the setting, which spares an admitted call the load of `config`.
+    pub(crate) observe_only: AtomicBool,
+    /// Whether a layout has ever had a key or an allow list. If not, a call need not load it.
+    pub(crate) layout_identifies: AtomicBool,
 }
 
 /// One limit at work.
@@ -71,7 +76,7 @@ impl ActiveLimit {
         match self.scope {
             Scope::Global => KeyId::GLOBAL,
             Scope::Layer => permit.key,
-            Scope::Own(_, place) => permit.own_keys[place],
+            Scope::Own(_, place) => permit.own_keys.get(place).copied().unwrap_or(KeyId::GLOBAL),
         }
     }
 
@@ -94,8 +99,26 @@ impl ActiveLimit {
 }
 
 impl Limits {
-    /// Puts `query` to every limit, leaving alone the permits that ready services hold.
     #[inline]
+    pub(crate) fn observe_only(&self) -> bool {
+        self.observe_only.load(Relaxed)
+    }
+
+    /// Charges a call with none queued before it, if it fits and there is only one meter to ask.
+    /// That is most calls, and this takes them under half the work of [`decide`](Self::decide).
+    #[inline(always)]
+    pub(crate) fn try_charge(&self, permit: &mut Permit, now: Nanos, want_quota: bool) -> bool {
+        let ([limit], None, None, 0) = (&*self.all, &self.pacer, &self.holds, permit.tier) else {
+            return false;
+        };
+        let (key, cost) = (limit.key(permit), limit.cost(permit.cost));
+        let stamp =
+            limit.meter.try_charge(key, cost, now, want_quota.then_some(&mut permit.status));
+        stamp.map(|stamp| permit.stamps[0] = stamp).is_some()
+    }
+
+    /// Puts `query` to every limit, leaving alone the permits that ready services hold.
+    #[inline(always)]
     pub(crate) fn decide(&self, permit: &mut Permit, query: &Query<'_>) -> Decision {
         let holds = self.holds.as_ref().map(Mutex::lock);
         self.decide_with(
@@ -105,7 +128,7 @@ impl Limits {
     }
 
     /// [`decide`](Self::decide), for a caller who has locked the holds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decide_with(&self, permit: &mut Permit, query: &Query<'_>) -> Decision {
         let mut decision = Decision::default();
         self.decide_from(0, permit, query, &mut decision);
@@ -198,7 +221,6 @@ impl Limits {
     }
 
     /// The sources of [`Permit::own_keys`].
-    #[inline]
     pub(crate) fn own_keys(&self) -> impl Iterator<Item = &AnyKey> {
         self.all[1..].iter().filter_map(|limit| match &limit.scope {
             Scope::Own(source, _) => Some(source),
@@ -218,7 +240,7 @@ impl Limits {
 
 impl Supply for Limits {
     fn wait(&self, lane: LaneId, ahead: Load, cost: u32, now: Nanos) -> Nanos {
-        if self.config.load().observe_only {
+        if self.observe_only() {
             return 0;
         }
         // Only the store knows, and one call of a lane asks it at a time.

@@ -15,7 +15,7 @@ use crate::query::QuotaStatus;
 pub(crate) struct Permit {
     /// The layer's key, which is `GLOBAL` if it has none.
     pub(crate) key: KeyId,
-    /// The keys of the limits that have their own, in order.
+    /// The keys of the limits that have their own, in order. Those missing are `GLOBAL`.
     pub(crate) own_keys: SmallVec<[KeyId; 1]>,
     /// What each limit's `rate_by` hook said, in order. Empty for a call that is no request.
     pub(crate) plans: SmallVec<[Option<Plan>; 2]>,
@@ -47,7 +47,10 @@ impl Permit {
             tier: 0,
             exempt: false,
             needs_label: false,
-            stamps: SmallVec::from_elem(0, limits),
+            stamps: match limits {
+                ..=4 => SmallVec::from_buf_and_len([0; 4], limits),
+                _ => SmallVec::from_elem(0, limits),
+            },
             status: None,
             route: 0,
             departure: Departure::default(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tower_weir_core::{ConfigError, Reason};
 
@@ -51,7 +52,9 @@ pub(crate) fn install(limiter: &Limiter, validated: Validated, config: LimiterCo
     if let Some(pacer) = &limits.pacer {
         pacer.reconfigure(limits.all[0].meter.rule(), &config, limiter.clock.now());
     }
+    limits.layout_identifies.fetch_or(allow.is_some() || keys.iter().any(Option::is_some), Relaxed);
     limits.layout.store(Arc::new(Layout { tiers, indices, keys, allow }));
+    limits.observe_only.store(config.observe_only, Relaxed);
     limits.config.store(Arc::new(config));
 }
 

@@ -98,11 +98,13 @@ where
         let state = match admission {
             Admission::Admitted => {
                 start(limiter, mode, &mut request, &permit);
+                // Taken first, so that the future can be put together in its final place.
+                let shared = self.shared.local();
                 let future = match hooked {
                     Some(_) => CallContext::with(hooked).enter(|| self.inner.call(request)),
                     None => self.inner.call(request),
                 };
-                return LimiterFuture::new(State::Called { future, permit }, self.shared.local());
+                return LimiterFuture::new(State::Called { future, permit }, shared);
             }
             Admission::Rejected(rejection) => State::rejected::<M>(rejection, &request, &permit),
             Admission::Queued(call) => {
@@ -126,19 +128,20 @@ fn identify<M: ReadRequest<Req>, Req>(
     request: &Req,
     permit: &mut Permit,
 ) -> Result<(), Reason> {
-    let (limits, layout) = (&limiter.limits, limiter.limits.layout.load());
-    let is_allowed = || layout.allow.as_ref().is_some_and(|list| M::is_allowed(list, request));
-    permit.exempt = mode.is_exempt(request) || is_allowed();
+    let limits = &limiter.limits;
+    let layout = limits.layout_identifies.load(Relaxed).then(|| limits.layout.load());
+    let allow = layout.as_ref().and_then(|it| it.allow.as_ref());
+    let configured = |limit: usize| layout.as_ref().and_then(|it| it.keys[limit].as_ref());
+    permit.exempt = mode.is_exempt(request) || allow.is_some_and(|it| M::is_allowed(it, request));
     if permit.exempt {
         return Ok(());
     }
     permit.route = M::route(request);
-    permit.tier = mode.tier(request).map_or(0, |name| layout.index(name));
-    permit.key =
-        layout.keys[0].as_ref().map_or_else(|| mode.key(request), |key| M::key_by(key, request))?;
-    for (limit, configured) in limits.all.iter().zip(&layout.keys) {
-        if let Scope::Own(built, place) = &limit.scope {
-            permit.own_keys[*place] = M::key_by(configured.as_ref().unwrap_or(built), request)?;
+    permit.tier = mode.tier(request).map_or(0, |name| limits.layout.load().index(name));
+    permit.key = configured(0).map_or_else(|| mode.key(request), |key| M::key_by(key, request))?;
+    for (index, limit) in limits.all.iter().enumerate() {
+        if let Scope::Own(built, _) = &limit.scope {
+            permit.own_keys.push(M::key_by(configured(index).unwrap_or(built), request)?);
         }
         if let Some((hook, _)) = &limit.rate_by {
             // Requests that lack their key share one quota, which none of them may choose the rate of.

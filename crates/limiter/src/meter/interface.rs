@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tower_weir_core::internal::Nanos;
-use tower_weir_core::{ConfigError, Quota, Reason};
+use tower_weir_core::{ConfigError, KeyId, Quota, Reason};
 
 use crate::algorithm::{Algorithm, Rule, Stamp};
-use crate::query::{Decision, Query, Share};
+use crate::query::{Decision, Query, QuotaStatus, Share};
 
 /// Asks the limits after this one.
 pub(crate) type Rest<'a> = Option<&'a mut dyn FnMut(&mut Decision)>;
@@ -31,6 +31,18 @@ pub(crate) trait Meter: Send + Sync {
         decision: &mut Decision,
         rest: Rest<'_>,
     ) -> Stamp;
+
+    /// A short way to charge `key`, for a call that only this limit can hold up. Fills in `status`
+    /// if given. `None` means that nothing has changed, and that [`decide`](Self::decide) must say.
+    fn try_charge(
+        &self,
+        _key: KeyId,
+        _cost: u32,
+        _now: Nanos,
+        _status: Option<&mut Option<QuotaStatus>>,
+    ) -> Option<Stamp> {
+        None
+    }
 
     fn amend(&self, how: Amendment, share: &Share, now: Nanos, stamp: Stamp) -> Stamp;
 

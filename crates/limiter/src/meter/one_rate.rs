@@ -7,7 +7,7 @@ use tower_weir_core::{ConfigError, KeyId, Quota};
 
 use super::interface::{Amendment, Meter, Parameters, Rest, or_too_many_keys};
 use crate::algorithm::{Algorithm, Rule, Stamp};
-use crate::query::{Decision, Query, Share};
+use crate::query::{Decision, Query, QuotaStatus, Share};
 
 impl<A: Algorithm> EvictionPolicy for Parameters<A> {
     type State = A::State;
@@ -95,10 +95,37 @@ impl<A: Algorithm> Meter for OneRate<A> {
         decision: &mut Decision,
         rest: Rest<'_>,
     ) -> Stamp {
-        let stamp = self.update(share.key, query.now, |parameters, state, now| {
-            parameters.decide((state, now), share, query, decision, rest)
-        });
+        let stamp = self.update(
+            share.key,
+            query.now,
+            #[inline(always)]
+            |parameters, state, now| parameters.decide((state, now), share, query, decision, rest),
+        );
         or_too_many_keys(stamp, share, decision)
+    }
+
+    fn try_charge(
+        &self,
+        key: KeyId,
+        cost: u32,
+        now: Nanos,
+        status: Option<&mut Option<QuotaStatus>>,
+    ) -> Option<Stamp> {
+        self.update(
+            key,
+            now,
+            #[inline(always)]
+            move |Parameters { algorithm, capacity }, state, now| {
+                if cost > *capacity || algorithm.wait(state, now, 0, cost) > 0 {
+                    return (None, false);
+                }
+                let stamp = algorithm.charge(state, now, cost, false);
+                if let Some(status) = status {
+                    *status = Some(QuotaStatus { quota: algorithm.quota(state, now), limit: 0 });
+                }
+                (Some(stamp), false)
+            },
+        )?
     }
 
     fn amend(&self, how: Amendment, share: &Share, now: Nanos, stamp: Stamp) -> Stamp {
