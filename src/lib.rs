@@ -59,3 +59,11 @@ struct Fleets;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/plans.md")]
 struct Plans;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/functions.md")]
+struct Functions;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/waiting.md")]
+struct Waiting;
