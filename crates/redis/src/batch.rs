@@ -10,9 +10,8 @@ use tower_weir_limiter::store::{Reply, Request};
 
 use crate::failure::Failure;
 use crate::job::Job;
-use crate::lane::Lane;
 use crate::names::EntryId;
-use crate::rejections::RoundTrip;
+use crate::rejections::{RejectionCache, RoundTrip};
 use crate::wire::Reader;
 
 /// The most calls in a batch, and about the most entries. A script call holds up every other client
@@ -34,7 +33,12 @@ pub(crate) struct Batch {
 /// A reply on its way to a caller. If it is dropped instead, whatever it charged is refunded.
 pub(crate) struct Delivery {
     pub(crate) reply: Reply,
-    charge: Option<(Arc<Lane>, Arc<Job>)>,
+    charge: Option<(Arc<dyn Refund>, Arc<Job>)>,
+}
+
+/// Gives back what a job was charged.
+pub(crate) trait Refund: Send + Sync {
+    fn refund(self: Arc<Self>, job: &Job, reply: &Reply);
 }
 
 impl Batch {
@@ -75,7 +79,13 @@ impl Batch {
     }
 
     /// Gives every caller its part of the script's reply.
-    pub(crate) fn deliver(mut self, lane: &Arc<Lane>, reply: &[u8], trip: RoundTrip) {
+    pub(crate) fn deliver(
+        mut self,
+        lane: Arc<dyn Refund>,
+        rejections: &RejectionCache,
+        reply: &[u8],
+        trip: RoundTrip,
+    ) {
         let mut reader = Reader::new(reply);
         for (job, callers) in self.jobs.drain(..) {
             let reader = reader.as_mut().map_err(|failure| failure.clone());
@@ -93,7 +103,7 @@ impl Batch {
             if let Some(decision) = decision.ok().filter(|_| over_limit && job.is_take()) {
                 for (part, usage) in job.parts.iter().zip(decision.usages) {
                     if !usage.wait(0, 0, part.params.cost).is_zero() {
-                        lane.shared.rejections.remember(part.id, part.params.rule, usage, trip);
+                        rejections.remember(part.id, part.params.rule, usage, trip);
                     }
                 }
             }
@@ -128,8 +138,7 @@ impl Delivery {
 impl Drop for Delivery {
     fn drop(&mut self) {
         if let Some((lane, job)) = self.charge.take() {
-            job.parts.iter().for_each(|part| lane.shared.rejections.forget(part.id));
-            drop(lane.enqueue(|_| false, || job.refund(&self.reply.readings)));
+            lane.refund(&job, &self.reply);
         }
     }
 }

@@ -19,7 +19,9 @@ use tower_weir_core::internal::{Clock, Mutex, nanos};
 use tower_weir_limiter::store::Action;
 
 use crate::RedisConfig;
-use crate::batch::{Batch, Delivery};
+use tower_weir_limiter::store::Reply;
+
+use crate::batch::{Batch, Delivery, Refund};
 use crate::failure::Failure;
 use crate::guard::{Guard, Outage};
 use crate::job::Job;
@@ -64,6 +66,13 @@ struct State {
     /// Where the driver last ran, for refunds and resets that come from outside any runtime.
     runtime: Option<Handle>,
     outage: Option<Outage>,
+}
+
+impl Refund for Lane {
+    fn refund(self: Arc<Self>, job: &Job, reply: &Reply) {
+        job.parts.iter().for_each(|part| self.shared.rejections.forget(part.id));
+        drop(self.enqueue(|_| false, || job.refund(&reply.readings)));
+    }
 }
 
 impl Lane {
@@ -136,7 +145,8 @@ impl Lane {
         drop(jobs);
         match outcome {
             Ok(reply) => {
-                batch.deliver(self, &reply, RoundTrip { opened, sent, answered: clock.now() })
+                let trip = RoundTrip { opened, sent, answered: clock.now() };
+                batch.deliver(self.clone(), &self.shared.rejections, &reply, trip)
             }
             Err(failure) => {
                 self.record_failure(&failure);

@@ -100,6 +100,7 @@
 //! | `hyper`, `h2` | yes | Retry's knowledge of those libraries' errors |
 //! | `tracing` | yes | Throttled log lines, under the target `tower_weir` |
 //! | `metrics` | | Counters, gauges and histograms named `weir_*` |
+//! | `calendar` | | Quotas for each calendar day or month |
 //! | `serde` | | Settings from files and the environment, and snapshots that serialize |
 //! | `rules` | | `RulesLayer`: limits by method, path, host or header, from a file that reloads |
 //! | `reqwest`, `reqwest-middleware` | | Adapters for those clients |

@@ -6,6 +6,7 @@ mod client_ip;
 mod hints;
 mod key;
 mod key_config;
+mod providers;
 mod quota_headers;
 mod rejection;
 mod support;

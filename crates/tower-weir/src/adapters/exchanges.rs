@@ -92,7 +92,7 @@ fn unsent_tries(error: &reqwest::Error, wakes: &Wakes) -> Option<u32> {
     } else if error.is_connect() {
         (wakes.from_tasks == 0).then_some(1)
     } else {
-        // Each refusal came from a connection's task. A miscount here repeats nothing unsafely.
+        // Each refused stream came from a connection's task. A miscount here repeats nothing unsafely.
         Some(if wakes.from_tasks >= REQWEST_TRIES { REQWEST_TRIES } else { 1 })
     }
 }
