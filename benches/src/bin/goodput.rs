@@ -13,7 +13,9 @@ use tower_weir::OutboundLayer;
 
 use self::trouble::{Case, Http, run};
 
-const CONTENDERS: [(&str, fn(Http) -> Http); 4] = [
+type Wrap = fn(Http) -> Http;
+
+const CONTENDERS: [(&str, Wrap); 4] = [
     ("no layer", |backend| backend),
     ("tower-weir", weir),
     ("seatbelt", seatbelt),
@@ -82,7 +84,7 @@ async fn main() {
         let mut row = format!("| {name} |");
         for run in runs {
             let figures = run.await.unwrap();
-            row += &format!(" {:.0}%, {:.2}×", 100.0 * figures.goodput, figures.load);
+            row += &format!(" {:.0}%, {:.3}×", 100.0 * figures.goodput, figures.load);
             row += &if case.outage {
                 format!(", whole after {:.1} s |", figures.recovery)
             } else {
