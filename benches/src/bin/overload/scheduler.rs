@@ -1,6 +1,8 @@
 //! axum on one thread under wrk, with a handler that holds the thread. The queue is then in tokio's
 //! scheduler, and one call is in flight at a time.
 
+use std::fs;
+use std::hint::black_box;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Command, Stdio};
@@ -22,21 +24,20 @@ const OBSERVERS: usize = 32;
 pub fn print() {
     println!("\n| Handler, connections | Goodput | p99 of successes, ms | With no layer, ms |");
     println!("|---|---|---|---|");
-    for (millis, connections) in [(2, 512), (5, 256), (10, 128)] {
-        let [ours, bare] =
-            [true, false].map(|it| run(Duration::from_millis(millis), connections, it));
-        let goodput = 100.0 * ours.0 / bare.0;
-        println!("| {millis} ms, {connections} | {goodput:.0}% | {} | {} |", ours.1, bare.1);
+    for (steps, connections) in [(6_000_000, 512), (15_000_000, 256)] {
+        let [ours, bare] = [true, false].map(|with_layer| run(steps, connections, with_layer));
+        let (millis, goodput) = (1e3 / bare.0, 100.0 * ours.0 / bare.0);
+        println!("| {millis:.1} ms, {connections} | {goodput:.0}% | {} | {} |", ours.1, bare.1);
     }
 }
 
-/// Successes a second, and their 99th percentile in milliseconds.
-fn run(work: Duration, connections: u32, with_layer: bool) -> (f64, u128) {
+/// Successes for each second of the server's CPU time, so that other programs do not count, and
+/// their 99th percentile in milliseconds. It reads that time from Linux's `/proc`.
+fn run(steps: u64, connections: u32, with_layer: bool) -> (f64, u128) {
     let served = Arc::new(AtomicU64::new(0));
     let count = served.clone();
     let handler = move || {
-        let start = Instant::now();
-        while start.elapsed() < work {}
+        (0..steps).for_each(|step| _ = black_box(step));
         count.fetch_add(1, Relaxed);
         async {}
     };
@@ -55,6 +56,13 @@ fn run(work: Duration, connections: u32, with_layer: bool) -> (f64, u128) {
     let address = listener.local_addr().unwrap();
     runtime.spawn(axum::serve(listener, router).into_future());
 
+    let worker = runtime.block_on(runtime.spawn(async { fs::read_link("/proc/thread-self") }));
+    let statistics = format!("/proc/{}/schedstat", worker.unwrap().unwrap().display());
+    let cpu_seconds = || {
+        let line = fs::read_to_string(&statistics).unwrap();
+        line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+    };
+
     let from = Instant::now() + WARM_UP;
     let observers = [(); OBSERVERS].map(|()| thread::spawn(move || observe(address, from)));
     let mut wrk = Command::new("wrk")
@@ -69,8 +77,9 @@ fn run(work: Duration, connections: u32, with_layer: bool) -> (f64, u128) {
         .expect("this section needs wrk on the PATH");
     thread::sleep(from - Instant::now());
     served.store(0, Relaxed);
+    let cpu_before = cpu_seconds();
     thread::sleep(MEASURED);
-    let rate = served.load(Relaxed) as f64 / MEASURED.as_secs_f64();
+    let rate = served.load(Relaxed) as f64 / (cpu_seconds() - cpu_before);
     assert!(wrk.wait().unwrap().success());
     let mut latencies = observers.map(|observer| observer.join().unwrap()).concat();
     latencies.sort();
