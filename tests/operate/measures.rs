@@ -75,6 +75,11 @@ weir_would_refuse_total{layer="burst_bucket",name="burst_bucket",reason="over_li
         assert!(value(&recorder, &format!("weir_rate_changes_total{{{labels}}}")) >= 1.0);
     }
 
+    let adaptive = ConcurrencyLimitLayer::builder(100).adaptive().build().unwrap();
+    let work = || adaptive.run(async || tokio::time::sleep(ms(10)).map(Ok::<_, ()>).await);
+    futures_util::future::join_all((0..500).map(|_| work())).await;
+    assert!(value(&recorder, "weir_concurrency_limit") >= 2.0);
+
     let page = recorder.handle().render();
     let mut served = BTreeSet::new();
     for declared in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
