@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt};
 use metrics::set_default_local_recorder;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use tokio::time::sleep;
@@ -76,9 +76,15 @@ weir_would_refuse_total{layer="burst_bucket",name="burst_bucket",reason="over_li
     }
 
     let adaptive = ConcurrencyLimitLayer::builder(100).adaptive().build().unwrap();
-    let work = || adaptive.run(async || tokio::time::sleep(ms(10)).map(Ok::<_, ()>).await);
-    futures_util::future::join_all((0..500).map(|_| work())).await;
-    assert!(value(&recorder, "weir_concurrency_limit") >= 2.0);
+    let workers = tokio::sync::Semaphore::new(4);
+    let work = async || {
+        let _worker = workers.acquire().await;
+        tokio::time::sleep(ms(10)).map(Ok::<_, ()>).await
+    };
+    let mut calls =
+        futures_util::stream::repeat_with(|| adaptive.run(work)).take(3_000).buffer_unordered(80);
+    while calls.next().await.is_some() {}
+    assert!((2.0..=100.0).contains(&value(&recorder, "weir_concurrency_limit")));
 
     let page = recorder.handle().render();
     let mut served = BTreeSet::new();

@@ -37,6 +37,8 @@ pub(crate) struct Adaptive {
 
 #[derive(Debug)]
 struct State {
+    /// The limit that the gauge shows.
+    reported: u32,
     controller: Controller,
     typical: Typical,
     room: Room,
@@ -77,6 +79,7 @@ pub(crate) struct Started {
 impl Adaptive {
     pub(crate) fn new(clock: Clock) -> Self {
         let state = State {
+            reported: 0,
             controller: Controller::new(),
             typical: Typical::default(),
             room: Room::new(),
@@ -183,7 +186,7 @@ impl Adaptive {
         MIN_GENERATION
     }
 
-    /// Frees a call's slot. `queued` counts the calls that wait. Returns whether the limit changed.
+    /// Frees a call's slot. `queued` counts the calls that wait. Returns whether the gauge is stale.
     #[inline]
     pub(crate) fn release(&self, key: KeyId, call: Started, end: End, queued: usize) -> bool {
         let in_flight = self.in_flight.remove(call.generation);
@@ -222,7 +225,9 @@ impl Adaptive {
             controller.ended(call.at, now, end, Demand { in_flight, queued, slack: room.slack() });
         }
         self.age(state, now);
-        let has_changed = self.publish(state);
+        self.publish(state);
+        let limit = state.limit();
+        let has_changed = std::mem::replace(&mut state.reported, limit) != limit;
         drop(guard);
         if call.competed || !self.is_open() {
             self.usage.add(key, latency.min(generation.saturating_mul(2)), now);
@@ -246,14 +251,12 @@ impl Adaptive {
         is_due
     }
 
-    fn publish(&self, state: &State) -> bool {
+    fn publish(&self, state: &State) {
         let published = (state.limit(), state.controller.is_open());
         // Every call reads these, so an idle store would cost each a cache miss.
-        let has_changed = published != (self.limit(), self.is_open());
-        if has_changed {
+        if published != (self.limit(), self.is_open()) {
             self.limit.store(published.0, Relaxed);
             self.is_open.store(published.1, Relaxed);
         }
-        has_changed
     }
 }
