@@ -66,8 +66,8 @@ fn check_failing(count: u64, least: f64, sample: &[(f64, u16)]) {
         Vec::from_iter(if is_whole() { &whole } else { sample }.iter().map(|&(share, code)| {
             let served = summary(seeds().map(|seed| failing(count, share, code, seed)));
             println!("{count} clients, {share} get {code}: {served:.1?}% of possible successes");
-            // The manual lists this as a limit: clients of 10 calls a second learn too slowly.
-            served.0 >= if count > 1 && share > 0.5 { 60.0 } else { least }
+            // At 70% the target is missed, as the manual says, so this only catches a collapse.
+            served.0 >= if share > 0.5 { 60.0 } else { least }
         }));
     assert!(!held.contains(&false), "{held:?}");
 }

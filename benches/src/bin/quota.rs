@@ -1,5 +1,5 @@
 //! How much of nginx's `limit_req` quota a client uses, and how often it is throttled, beside
-//! governor. It starts its own nginx on loopback, takes four minutes (or as many seconds as its
+//! governor. It starts its own nginx on loopback, takes 140 s (or as many seconds as its
 //! argument says) and prints Markdown.
 //!
 //! `cargo run --release --manifest-path benches/Cargo.toml --bin quota`
@@ -59,7 +59,7 @@ fn unknown() -> impl Iterator<Item = Row> {
 }
 
 fn duration() -> Duration {
-    Duration::from_secs(std::env::args().nth(1).map_or(240, |it| it.parse().expect("seconds")))
+    Duration::from_secs(std::env::args().nth(1).map_or(140, |it| it.parse().expect("seconds")))
 }
 
 type Http = BoxCloneService<Request<String>, Response<()>, BoxError>;
@@ -70,7 +70,12 @@ const CONTENDERS: [(&str, Contender); 2] = [("tower-weir", weir), ("governor", g
 fn weir(row: Row, path: Http) -> Http {
     let rate = Rate::per_second(row.told.0);
     let client = match row.told.1 {
-        None => RateLimitLayer::outbound(rate).build().unwrap().layer(path),
+        // A client that is crowded out for minutes would otherwise give up.
+        None => RateLimitLayer::outbound(rate)
+            .max_wait(Duration::from_secs(86_400))
+            .build()
+            .unwrap()
+            .layer(path),
         Some(burst) => BurstBucketLayer::outbound(rate, burst).build().unwrap().layer(path),
     };
     BoxCloneService::new(client.map_err(BoxError::from))

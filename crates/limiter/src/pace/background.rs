@@ -18,8 +18,10 @@ const UNHELPFUL: f64 = 8.0;
 const HELPFUL: f64 = 1.0;
 /// A server that throttles more than this share is spared, whatever the cause.
 const GREATEST_SHARE: f64 = 0.85;
-/// Overload takes the pace no lower than this many calls a second until its share is measured, and
-/// the trial then runs at this share of the accepted rate.
+/// Overload above this share is put to the trial at once.
+const HEAVY_SHARE: f64 = 0.25;
+/// Evidence comes no faster than calls leave. So overload takes the pace no lower than this many
+/// calls a second until its share is measured. Its trial runs at this share of the accepted rate.
 const MEASURING_PACE: f64 = 40.0;
 const DEPTH: f64 = 0.8;
 /// The share that is excused without a trial, of overload or where no ceiling was asked for.
@@ -126,32 +128,33 @@ impl Background {
             (_, Some(trial)) => trial.add(call),
         }
         let Some(baseline) = self.baseline else { return !excused };
-        // Evidence comes no faster than calls leave, so overload must not stop them meanwhile.
         let is_steered = throttle.is_overload && !baseline.is_extreme();
-        let trial_pace = baseline.accepted_rate() * if self.has_helped { 0.5 } else { 1.0 };
-        let is_heavy = is_steered && baseline.share() > MARGIN;
-        if !baseline.is_enough() {
-            if is_steered && !self.has_helped && baseline.seconds() < LEAST {
-                let floor = before.min(MEASURING_PACE * f64::from(call.cost));
-                if controller.rate() < floor {
-                    controller.pin(floor, call.cost);
-                }
+        let is_unproven = is_steered && !self.has_helped;
+        let is_heavy = is_steered && baseline.share() > HEAVY_SHARE;
+        let trial_pace = baseline.accepted_rate() / if self.has_helped { 2.0 } else { 1.0 };
+        if baseline.is_enough() {
+            // Heavy overload would take the pace there anyway, and waiting would starve the trial.
+            if controller.pace < trial_pace || is_heavy {
+                self.trial.get_or_insert(here);
             }
-        } else if is_heavy || controller.pace < trial_pace {
-            self.trial.get_or_insert(here);
+        } else if is_unproven && baseline.seconds() < LEAST {
+            let floor = before.min(MEASURING_PACE * f64::from(call.cost));
+            if controller.rate() < floor {
+                controller.pin(floor, call.cost);
+            }
         }
-        // Until slowing has helped, free retries would only swell the share that is being measured.
-        let is_doubtful =
-            is_steered && !self.has_helped && !call.waited && baseline.seconds() > 0.1;
-        let Some(trial) = self.trial else { return !(excused || is_doubtful) };
-        // In a trial only a spent window should throttle, and that takes several calls in a row.
-        let is_expected = call.mark.calls < trial.from.calls
-            || (!throttle.is_overload && controller.episodes == episodes);
-        self.judge(controller, baseline, trial, throttle.is_overload);
-        if is_steered && self.trial.is_some() {
+        let Some(trial) = self.trial else {
+            // Beyond the first burst, free retries would only swell the share being measured.
+            return !(excused || (is_unproven && !call.waited && baseline.seconds() > 0.1));
+        };
+        // A quota's spent window throttles many calls at any pace, but in few episodes.
+        let is_window = !throttle.is_overload && controller.episodes == episodes;
+        let is_steady = throttle.is_overload || f64::from(here.episodes - trial.episodes) > ALIKE;
+        self.judge(controller, baseline, trial, is_steady);
+        if is_heavy && self.trial.is_some() {
             controller.pin(trial_pace * DEPTH, call.cost);
         }
-        !excused && is_expected
+        !excused && (is_window || call.mark.calls < trial.from.calls)
     }
 
     /// Ends the trial once it is clear whether slowing has helped.
@@ -160,16 +163,14 @@ impl Background {
         controller: &mut Controller,
         baseline: Sample,
         trial: Sample,
-        is_overload: bool,
+        steady: bool,
     ) {
         let excess = trial.throttled - trial.calls() * baseline.share() / ALIKE;
         let helped = excess <= -HELPFUL;
         // If the share has grown instead, the limit itself has fallen.
         let has_grown = trial.share() > baseline.share() * ALIKE || trial.is_extreme();
         let is_void = baseline.is_extreme() || (excess >= UNHELPFUL && has_grown);
-        // A quota's spent window throttles many calls too, but in few episodes.
-        let is_steady = is_overload || f64::from(controller.episodes - trial.episodes) > ALIKE;
-        let persists = excess >= UNHELPFUL && trial.seconds() >= 1.0 && is_steady;
+        let persists = excess >= UNHELPFUL && trial.seconds() >= 1.0 && steady;
         if helped || is_void || persists {
             (self.baseline, self.trial) = (None, None);
             self.has_helped |= helped;
@@ -181,7 +182,7 @@ impl Background {
             let until = trial.to.at.saturating_add(span(trial.seconds() * LIFETIME));
             let greatest = (trial.share() + MARGIN / 2.0).min(GREATEST_SHARE);
             (self.excuse, self.debt) = (Some(Excuse { sample, greatest, until }), 0.0);
-            controller.undo(if self.has_helped { baseline.accepted_rate() } else { baseline.pace });
+            controller.undo(baseline.pace);
         }
     }
 
@@ -193,7 +194,7 @@ impl Background {
         let (share, credit) = match &mut self.excuse {
             Some(excuse) => {
                 // A trial is short, so the first throttles after it refine its figure.
-                if excuse.sample.throttled < 2.0 * CREDIT && !self.has_helped {
+                if excuse.sample.throttled < 2.0 * CREDIT {
                     excuse.sample.add(call);
                 }
                 (excuse.sample.share().min(excuse.greatest), CREDIT)

@@ -48,7 +48,7 @@ pub(super) struct Controller {
     episode: Option<Episode>,
     pub(super) episodes: u32,
     /// The server has not been seen to accept a burst, so it throttles a climb without delay.
-    is_strict: bool,
+    pub(super) is_strict: bool,
 }
 
 /// One throttled call.
@@ -133,7 +133,7 @@ impl Controller {
     /// Keeps to `pace` for half a round, whatever was measured, and then climbs briskly.
     pub(super) fn pin(&mut self, pace: f64, cost: u32) {
         let hold = 1.0 + ROUND_CALLS / 2.0 * f64::from(cost) / pace;
-        (self.pace, self.plateau, self.hold) = (pace, 1.5 * pace, hold);
+        (self.pace, self.plateau, self.hold) = (pace, pace * (1.0 - GREATEST_STEP), hold);
         self.episode.iter_mut().for_each(|episode| episode.backoff = None);
     }
 

@@ -161,7 +161,7 @@ impl Host {
     }
 
     /// The lateness that later calls make up for. That shortens a gap, which a strict server minds,
-    /// so it is one tick unless gaps are very short, or the timer is as coarse as Windows'.
+    /// so it is one tick unless gaps are very short or the timer is as coarse as Windows'.
     fn slack(&mut self, now: Nanos, resource: u32) -> Nanos {
         let due = self.turn(0, resource, 0, self.last.cost);
         let is_coarse = self.late_at.is_some_and(|at| now - at < 50 * TICK);
@@ -169,6 +169,7 @@ impl Host {
             self.late_at = Some(now);
         }
         match due.saturating_sub(self.slot) / TICK {
+            2.. if self.controller.is_strict => TICK,
             _ if is_coarse => 17 * TICK,
             ..4 => 3 * TICK,
             _ => TICK,
