@@ -65,9 +65,11 @@ async fn throttling_that_only_the_body_tells_of_paces_and_loses_nothing() {
             *next = now.max(*next) + ms(20);
             (status(200), text(&["do", "ne"]))
         });
-        let layer = OutboundLayer::builder().classify_body(64, |_, body| {
-            (body == b"THROTTLED").then_some(Outcome::THROTTLED.unsent())
-        });
+        let layer = OutboundLayer::builder()
+            .retry(JitterRetryLayer::outbound().seed(1))
+            .classify_body(64, |_, body| {
+                (body == b"THROTTLED").then_some(Outcome::THROTTLED.unsent())
+            });
         let client = layer.build().unwrap().layer(server);
         let calls = stream::iter(0..3_000).map(|_| client.clone().oneshot(post()));
         assert!(calls.buffer_unordered(50).all(async |it| read(it.unwrap()).await == "done").await);

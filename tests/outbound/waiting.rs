@@ -18,9 +18,13 @@ fn down(code: u16, outage: Range<u64>) -> (Server, Arrivals) {
     server(ms(20), move |now| status(if outage.contains(&now) { code } else { 200 }))
 }
 
+fn seeded() -> OutboundBuilder {
+    OutboundLayer::builder().retry(JitterRetryLayer::outbound().seed(1))
+}
+
 fn ten_a_second() -> OutboundBuilder {
     let limit = RateLimitLayer::outbound(Rate::per_second(10));
-    OutboundLayer::builder().retry(JitterRetryLayer::outbound().seed(1)).limit(limit)
+    seeded().limit(limit)
 }
 
 /// How many of `calls` fail, if all are made at once.
@@ -70,7 +74,7 @@ async fn under_wait_up_to_nothing_is_lost_however_the_calls_are_made() {
         assert_eq!(lost(ten_a_second().wait_up_to(HOUR), server, 1_000).await, 0, "{code}");
 
         let (server, arrivals) = down(code, 300..end);
-        let client = OutboundLayer::builder().wait_up_to(HOUR).build().unwrap().layer(server);
+        let client = seeded().wait_up_to(HOUR).build().unwrap().layer(server);
         let calls = stream::iter(0..1_000).map(|_| client.clone().oneshot(get("a")));
         assert!(calls.buffered(16).all(async |it| it.unwrap().status() == 200).await, "{code}");
         assert!(arrivals.at("a").len() < 2_200, "{code}: {}", arrivals.at("a").len());
@@ -84,7 +88,7 @@ async fn wait_up_to_waits_out_a_ban_that_ends_in_time_and_no_other() {
             now if now < ban => status(429).header("retry-after", ban - now),
             _ => status(200),
         });
-        let client = OutboundLayer::builder().wait_up_to(HOUR).build().unwrap().layer(server);
+        let client = seeded().wait_up_to(HOUR).build().unwrap().layer(server);
         assert_eq!(client.oneshot(get("a")).await.unwrap().status(), expected);
         assert_eq!(arrivals.at("a").len(), if expected == 200 { 2 } else { 1 });
     }
@@ -92,7 +96,7 @@ async fn wait_up_to_waits_out_a_ban_that_ends_in_time_and_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn wait_up_to_ends_and_repeats_no_post_and_no_broken_request_for_ever() {
-    let layer = || OutboundLayer::builder().wait_up_to(secs(300)).build().unwrap();
+    let layer = || seeded().wait_up_to(secs(300)).build().unwrap();
     let ((server, arrivals), start) = (down(503, 0..u64::MAX), Instant::now());
     let (layer, post) = (layer(), Request::post("http://b/").body(()).unwrap());
     let client = layer.layer(server);
@@ -108,8 +112,7 @@ async fn wait_up_to_ends_and_repeats_no_post_and_no_broken_request_for_ever() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiting_call_goes_out_once_a_forced_circuit_is_reset() {
-    let (layer, (server, _)) =
-        (OutboundLayer::builder().wait_up_to(HOUR).build().unwrap(), down(0, 0..0));
+    let (layer, (server, _)) = (seeded().wait_up_to(HOUR).build().unwrap(), down(0, 0..0));
     layer.handle().breaker().force_open();
     let call = tokio::spawn(layer.layer(server).oneshot(get("a")));
     sleep(secs(100)).await;

@@ -225,7 +225,7 @@ where
             let Some(retry_at) = retry_at.filter(|_| P::reclaim(&mut self.original)) else {
                 return Err(self.rejected(rejection, result.ok()));
             };
-            self.history();
+            self.history().series.wait_out(rejection.reason());
             return Ok(retry_at);
         }
         let (Parts { policy: retry, mode, .. }, mut result) =

@@ -61,6 +61,7 @@ impl<'a, E> Attempts<'a, E> {
         let Attempted { result, outcome } = attempted.ok_or_else(expired)?;
         if let Err(RunError::Rejected(rejection)) = &result {
             if let Some(retry_at) = retry.wait_out(rejection, *context) {
+                series.wait_out(rejection.reason());
                 return Ok(retry_at);
             }
             if series.failed > 0 {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rand::Rng;
 use tower_weir_core::internal::{Nanos, SECOND};
-use tower_weir_core::{GiveUp, Outcome, OutcomeKind};
+use tower_weir_core::{GiveUp, Outcome, OutcomeKind, Reason};
 
 use crate::backoff::Backoff;
 use crate::budget::Budget;
@@ -76,6 +76,14 @@ pub(crate) struct Series {
 }
 
 impl Series {
+    /// Notes a rejection that is waited out. An open circuit shows that the failures so far were the
+    /// host's, so they stop counting.
+    pub(crate) fn wait_out(&mut self, reason: Reason) {
+        if reason == Reason::CircuitOpen {
+            (self.waited_out, self.excused) = (self.failed, 0);
+        }
+    }
+
     /// Counts `failure`, and gives the sleep before the next attempt, which is then paid for.
     pub(crate) fn next(
         &mut self,
