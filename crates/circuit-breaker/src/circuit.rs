@@ -1,6 +1,6 @@
 //! One circuit, shared between threads: a [`Machine`] under a lock, behind a [`FastPath`].
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::{mem, thread};
 
@@ -39,10 +39,6 @@ impl Circuit {
     pub(crate) fn new(common: Arc<Common>, host: Option<Box<str>>, stripes: usize) -> Self {
         let (hangs, held, is_permanent, locked) = Default::default();
         Self { fast_path: FastPath::new(stripes), common, host, hangs, held, is_permanent, locked }
-    }
-
-    pub(crate) fn has_failed_for_good(&self) -> bool {
-        self.is_permanent.load(Relaxed)
     }
 
     /// Why a call would be rejected now, if it would. This takes no probe slot.

@@ -4,6 +4,7 @@
 //! call waits in the circuit's own queue, whose first call tries whenever the state may have changed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use tower_weir_core::KeyId;
@@ -60,7 +61,7 @@ impl Hold {
             let now = circuit.common.clock.now();
             let earliest = now.saturating_add(blocked.wait().unwrap_or(TICK));
             match blocked.end() {
-                Some(end) if earliest < self.until && !circuit.has_failed_for_good() => {
+                Some(end) if earliest < self.until && !circuit.is_permanent.load(Relaxed) => {
                     self.ticket.requeue(0, end.min(self.until));
                 }
                 _ => break,

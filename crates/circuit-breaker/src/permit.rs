@@ -166,10 +166,12 @@ impl BreakerPermit {
             self.note_stage(stage);
         }
         if stage < Stage::Delayed && polled.is_pending() {
-            if self.started != NEVER && self.circuit.common.clock.now() >= self.hangs_at() {
+            let now = self.circuit.common.clock.now();
+            if self.started == NEVER {
+                self.started = now;
+            } else if self.has_hung(now) {
                 self.rare.get_or_insert_default().is_overdue = true;
             }
-            self.start_timer();
         }
         polled
     }
@@ -315,22 +317,22 @@ impl BreakerPermit {
 
     /// Ends a call that was cut short: a failure only if the backend had it for long enough.
     fn cut_short(&mut self) {
-        let hung = self.circuit.common.clock.now() >= self.hangs_at();
+        let hung = self.has_hung(self.circuit.common.clock.now());
         self.record(if hung { Verdict::Failure } else { Verdict::Ignore });
     }
 
-    fn hangs_at(&self) -> Nanos {
+    /// Whether the backend has had the call for long enough to be hanging.
+    fn has_hung(&self, now: Nanos) -> bool {
         let (common, hangs) = (&self.circuit.common, &self.circuit.hangs);
-        let limit =
-            hangs.limit(&common.settings().params, common.timeout.get(), common.clock.now());
-        self.started.saturating_add(limit)
+        let limit = hangs.limit(&common.settings().params, common.timeout.get(), now);
+        now >= self.started.saturating_add(limit)
     }
 
     #[cold]
     fn abandon(&mut self) {
-        let (common, hangs_at) = (&self.circuit.common, self.hangs_at());
+        let common = &self.circuit.common;
         let params = common.settings().params;
-        if thread::panicking() || !params.leaving_counts || common.clock.now() < hangs_at {
+        if thread::panicking() || !params.leaving_counts || !self.has_hung(common.clock.now()) {
             return self.record(Verdict::Ignore);
         }
         // A timeout polls a call just before it drops it. Otherwise an answer may have been waiting.
